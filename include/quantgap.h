@@ -1,0 +1,10 @@
+/* quantgap: what low precision does to a matrix product or to attention, and why. */
+#ifndef QUANTGAP_H
+#define QUANTGAP_H
+
+#include "quantgap/core.h"
+#include "quantgap/gpu.h"
+#include "quantgap/quant.h"
+#include "quantgap/realquant.h"
+
+#endif

@@ -1,0 +1,30 @@
+/* Tensors inside the library: preparing outputs, and reading or writing runs of any type. */
+#ifndef QG_CORE_TENSOR_H
+#define QG_CORE_TENSOR_H
+
+#include "core/context.h"
+
+/* Refuses a rank above the limit, or a shape whose bytes would overflow size_t. */
+QG_INTERNAL qg_status qg_check_shape(qg_context *context, const qg_shape *shape);
+
+/* Refuses a caller's tensor that has no data, an unknown type or an impossible shape. */
+QG_INTERNAL qg_status qg_check_tensor(qg_context *context, const qg_tensor *tensor);
+
+/* The same, and it must be in host memory. */
+QG_INTERNAL qg_status qg_check_host_tensor(qg_context *context, const qg_tensor *tensor);
+
+/* Checks an output that has data against the result's shape and memory. */
+QG_INTERNAL qg_status qg_check_output(qg_context *context, const qg_tensor *output, qg_shape shape,
+                                      qg_memory memory);
+
+/* Follows the rule for outputs, in host memory: allocates a zeroed one as `type`, checks any other. */
+QG_INTERNAL qg_status qg_prepare_host_output(qg_context *context, qg_type type, qg_shape shape,
+                                             qg_tensor *output);
+
+/* Elements [first, first + count) of a host tensor. Each value is rounded at most once, to nearest even. */
+void qg_load_floats(const qg_tensor *tensor, size_t first, size_t count, float *values);
+void qg_load_doubles(const qg_tensor *tensor, size_t first, size_t count, double *values);
+void qg_store_floats(const qg_tensor *tensor, size_t first, size_t count, const float *values);
+void qg_store_doubles(const qg_tensor *tensor, size_t first, size_t count, const double *values);
+
+#endif
