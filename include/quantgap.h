@@ -4,6 +4,7 @@
 
 #include "quantgap/core.h"
 #include "quantgap/gpu.h"
+#include "quantgap/io.h"
 #include "quantgap/quant.h"
 #include "quantgap/realquant.h"
 
