@@ -2,7 +2,9 @@
 #ifndef QUANTGAP_H
 #define QUANTGAP_H
 
+#include "quantgap/analysis.h"
 #include "quantgap/core.h"
+#include "quantgap/fakequant.h"
 #include "quantgap/gpu.h"
 #include "quantgap/io.h"
 #include "quantgap/quant.h"

@@ -105,4 +105,53 @@ QG_API qg_status qg_tensor_convert(qg_context *context, const qg_tensor *input, 
 QG_API qg_status qg_tensor_swap_axes(qg_context *context, const qg_tensor *input, size_t first, size_t second,
                                      qg_tensor *output);
 
+typedef enum {
+    QG_NORMAL,
+    QG_UNIFORM,    /* -1 to 1 */
+    QG_POSITIVE,   /* 0 to 1 */
+    QG_OUTLIERS,   /* normal; one value in 1000 adds a normal of standard deviation 10 */
+    QG_STUDENT,    /* Student's t with 4 degrees of freedom */
+    QG_LOGNORMAL,  /* exp(normal) */
+    QG_HALFNORMAL, /* |normal| */
+} qg_distribution;
+
+/* The names that qg_distribution_parse() takes, such as "normal", by qg_distribution; NULL after the last. */
+QG_API const char *qg_distribution_name(size_t index);
+QG_API qg_status qg_distribution_parse(qg_context *context, const char *name, qg_distribution *distribution);
+
+/* A host tensor of float32 draws, rounded to the output's type. A draw depends only on the distribution, the
+ * seed, the stream and its flat index, on any machine. Give each operand its own stream. */
+QG_API qg_status qg_random_tensor(qg_context *context, qg_distribution distribution, uint64_t seed,
+                                  uint64_t stream, qg_type type, qg_shape shape, qg_tensor *output);
+
+/* How values differ from a baseline, with error = value - baseline. With no error, or nothing to measure,
+ * errors are 0, sqnr_db is Inf, and cosine, gain and identical are 1. With some error against an all-zero
+ * baseline, sqnr_db is -Inf, relative_norm is Inf, and cosine and gain are 0. */
+typedef struct {
+    size_t count;      /* pairs measured */
+    size_t non_finite; /* pairs left out: the value, the baseline or the reference is NaN or Inf */
+    double max_abs, mean_abs;
+    double std_abs;           /* the standard deviation of |error|, dividing by count */
+    double mean_error;        /* with its sign */
+    double max_rel, mean_rel; /* of |error| / max(|reference|, 1e-7) */
+    double mse, rmse;
+    double relative_norm; /* the error's 2-norm over the baseline's */
+    double cosine;
+    double sqnr_db;
+    double gain;      /* the slope of the best line through the origin: value = gain * baseline */
+    double identical; /* the share of pairs that are equal; -0 equals 0 */
+} qg_metrics;
+
+/* Measures tensors of one shape and any types, all on the host or all on the GPU, in one pass in float64.
+ * `reference` is the divisor of the relative errors; NULL means the baseline. The bits of the result depend
+ * on neither the device, the processor nor the thread count. */
+QG_API qg_status qg_measure(qg_context *context, const qg_tensor *values, const qg_tensor *baseline,
+                            const qg_tensor *reference, qg_metrics *metrics);
+
+/* The same for each slice of host tensors that takes `width` consecutive indices along `axis`, such as each
+ * head or each 64 positions. The last slice may be short: `metrics` has ceil(size / width) entries. */
+QG_API qg_status qg_measure_slices(qg_context *context, const qg_tensor *values, const qg_tensor *baseline,
+                                   const qg_tensor *reference, size_t axis, size_t width,
+                                   qg_metrics *metrics);
+
 #endif
