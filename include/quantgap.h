@@ -3,6 +3,7 @@
 #define QUANTGAP_H
 
 #include "quantgap/analysis.h"
+#include "quantgap/attn.h"
 #include "quantgap/core.h"
 #include "quantgap/fakequant.h"
 #include "quantgap/gpu.h"
