@@ -9,7 +9,7 @@ height = 35. + rows * (panel_height + 95)
 eval terminal(width, height)
 
 set xlabel caption[2]
-if (position_log) { set logscale x 2; set xtics 4; unset mxtics }
+if (position_log) { set logscale x 2; set xtics position_low, position_high > 16 * position_low ? 4 : 2; unset mxtics }
 if (value_log) { set logscale y }
 position_span = position_high > position_low ? position_high - position_low : 1
 set xrange [position_log ? position_low / 1.3 : position_low - 0.04 * position_span: \

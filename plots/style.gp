@@ -22,10 +22,10 @@ max(a, b) = a > b ? a : b
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Each series has its own marker too.
 array colours[7] = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 array markers[8] = [7, 5, 9, 13, 11, 6, 4, 8]
-marker_size = type eq "png" ? 2 : type eq "svg" ? 0.9 : 0.7
+marker_size = type eq "png" ? 2 : type eq "svg" ? 0.75 : 0.8
 do for [s = 1:series_count] {
     set style line s linecolor rgb colours[(s - 1) % 7 + 1] pointtype markers[(s - 1) % 8 + 1] \
-        pointsize marker_size linewidth 1.6 dashtype (s - 1) / 7 + 1
+        pointsize marker_size linewidth 1.6 dashtype 1 + (s - 1) / 7
 }
 set border linecolor rgb "#555555"
 set tics nomirror out scale 0.5, 0.25 textcolor rgb "black"
@@ -47,4 +47,4 @@ value_to = value_log ? 10.**ceil(log10(value_high) + 0.05) : value_high + 0.08 *
 value_format = value_log ? "1e%T" : "%g"
 
 # The legend stands to the right of the first row of panels.
-legend_width = series_width > 0 ? 75 + letter * series_width : 20
+legend_width = series_width > 0 ? 85 + letter * series_width : 35

@@ -97,8 +97,10 @@ static void write_labels(FILE *data, FILE *script, const char *name, const text_
 {
     size_t widest = 0;
     for (size_t i = 0; i < labels->count; i++) {
-        char label[LONGEST_LABEL + 1];
-        snprintf(label, sizeof label, "%s", labels->items[i] ? labels->items[i] : "");
+        char label[LONGEST_LABEL + 1] = "";
+        FILE *shortener = allocated(fmemopen(label, LONGEST_LABEL, "w"));
+        write_printable(shortener, labels->items[i] ? labels->items[i] : "", NULL);
+        fclose(shortener);
         fprintf(data, "%zu\t\"", i + 1);
         size_t width = write_printable(data, label, in_gnuplot_field);
         fputs("\"\n", data);
@@ -163,7 +165,7 @@ static void write_range(FILE *script, const char *name, const plot_data *all, bo
     }
     if (low > high)
         low = high = 1;
-    fprintf(script, "%s_low = %e; %s_high = %e; %s_log = %d\n", name, low, name, high, name, log);
+    fprintf(script, "%s_low = %.9e; %s_high = %.9e; %s_log = %d\n", name, low, name, high, name, log);
 }
 
 /* plots/style.gp describes the blocks and the variables. */
@@ -180,7 +182,7 @@ static void write_data(FILE *data, FILE *script, const plot *design, const plot_
         fputs("NaN\tNaN\n", data); /* gnuplot does not count an empty block. */
         for (size_t i = 0; i < all->count; i++)
             if (all->points[i].panel * all->series.count + all->points[i].series == curve)
-                fprintf(data, "%e\t%e\n", all->points[i].position, all->points[i].value);
+                fprintf(data, "%.9e\t%.9e\n", all->points[i].position, all->points[i].value);
         fputs("\n\n", data);
     }
 }
