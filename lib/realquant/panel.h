@@ -28,7 +28,8 @@ typedef struct {
 typedef struct qg_panel qg_panel;
 
 /* Room for an operand of up to max_rows by max_depth. `short_range` promises unscaled FP8, FP6 or FP4 values
- * on both sides, which lets a narrow adder work in float32 lanes. */
+ * on both sides and no finite c above 2^100, which lets a narrow adder work in float32 lanes. Panels that are
+ * multiplied together must have the same adder and short_range. */
 qg_status qg_panel_create(qg_context *context, const qg_adder *adder, bool short_range, qg_side side,
                           size_t max_rows, size_t max_depth, qg_panel **panel);
 void qg_panel_destroy(qg_panel *panel);
