@@ -188,6 +188,9 @@ static qg_status check_operands(qg_context *context, const qg_quantized *x, cons
         return QG_FAIL(context, QG_BAD_DATA,
                        "shapes do not match: X is %s and W is %s, but X must be [..., K] and W [N, K]",
                        qg_describe_shape(&x->shape).text, qg_describe_shape(&w->shape).text);
+    if (qg_columns(&x->shape) == 0)
+        return QG_FAIL(context, QG_BAD_DATA, "there is nothing to multiply: X is %s, so K is 0",
+                       qg_describe_shape(&x->shape).text);
     if (x->format.rotation != w->format.rotation || (x->format.rotation && x->format.seed != w->format.seed))
         return QG_FAIL(
             context, QG_BAD_ARGUMENT,
@@ -200,6 +203,15 @@ static qg_status check_operands(qg_context *context, const qg_quantized *x, cons
 static bool scale_changes_by_row(const qg_feed *feed, const qg_format *format)
 {
     return feed->scales == QG_SCALES_LAST && format->block_rows != QG_WHOLE_AXIS;
+}
+
+static qg_total_order choose_total_order(const qg_plan *plan, const qg_format *x, const qg_format *w)
+{
+    /* Nothing follows cuBLASLt's block modes, and only plain multiplications by 1 keep a -0. */
+    return either_uses(plan, QG_SCALES_PER_BLOCK) || scale_changes_by_row(&plan->x, x) ||
+                   scale_changes_by_row(&plan->w, w)
+               ? QG_TOTAL_SCALES_W_THEN_X
+               : QG_TOTAL_SCALES_JOINED;
 }
 
 qg_status qg_plan_product(qg_context *context, const qg_quantized *x, const qg_quantized *w,
@@ -226,9 +238,7 @@ qg_status qg_plan_product(qg_context *context, const qg_quantized *x, const qg_q
         (plan->instruction == QG_INSTRUCTION_FP8 || plan->instruction == QG_INSTRUCTION_FP8_FAMILY) &&
         !either_uses(plan, QG_SCALES_IN_INSTRUCTION) && !options->initial;
     plan->block_order = qg_choose_block_order(x_format, w_format);
-    plan->total_order = scale_changes_by_row(&plan->x, x_format) || scale_changes_by_row(&plan->w, w_format)
-                            ? QG_TOTAL_SCALES_W_THEN_X
-                            : QG_TOTAL_SCALES_JOINED;
+    plan->total_order = choose_total_order(plan, x_format, w_format);
     QG_TRY(choose_cuts(context, options->accumulation, plan));
     plan->designed = plan->evidence == QG_EVIDENCE_NONE;
     return QG_OK;

@@ -1,14 +1,15 @@
-/* How a pair of operands runs on a chip. The CPU model, the GPU model and the tensor cores all follow one
- * plan:
+/* How two operands run on a chip. The CPU model, the GPU model and the tensor cores all follow one plan.
  *
- *   K is cut into parts of `split` (split-K), a part into blocks wherever a QG_SCALES_PER_BLOCK scale
- * changes, and a block into chains of `promote`, counted from the block's start. A chain runs the adder from
- * +0; the very first starts from the initial accumulator, if there is one. Then, in float32, in order, each
- * starting from +0: block = the sum of its chains; for the integer adder, its one chain rounded to float32,
- * times integer_step part  = qg_add_block() over its blocks, with a scale of 1 for an operand that has none
- * per block total = the sum of the parts y     = qg_scale_total() with each operand's QG_SCALES_LAST scale,
- * or 1, times its global_decode The exact adder has one chain, in float64, and ends with
- * qg_scale_exact_total(). */
+ * K is cut into parts of `split` (split-K), a part into blocks wherever a QG_SCALES_PER_BLOCK scale changes,
+ * and a block into chains of `promote`, counted from the block's start. A chain runs the adder from +0; the
+ * very first starts from the initial accumulator, if there is one. Then, in float32 and in order:
+ *
+ * - a block is the sum of its chains, or the integer adder's one chain in float32, times integer_step;
+ * - a part is qg_add_block() over its blocks, from +0, with 1 for an operand that has no scale per block;
+ * - the total is the sum of the parts;
+ * - y is qg_scale_total() with each operand's QG_SCALES_LAST scale, or 1, times its global_decode.
+ *
+ * The exact adder has one chain, in float64, and ends with qg_scale_exact_total(). */
 #ifndef QG_REALQUANT_PLAN_H
 #define QG_REALQUANT_PLAN_H
 
