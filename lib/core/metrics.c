@@ -1,0 +1,110 @@
+/* Error metrics on the host: sharing chunks among threads, and turning sums into figures. */
+#include "core/metrics.h"
+
+#include "core/tensor.h"
+
+#include <stdlib.h>
+
+enum { CHUNKS_PER_THREAD = 4 };
+
+static qg_status check_beside(qg_context *context, const qg_tensor *values, const qg_tensor *other)
+{
+    QG_TRY(qg_check_tensor(context, other));
+    if (!qg_same_shape(&values->shape, &other->shape))
+        return QG_FAIL(context, QG_BAD_DATA, "cannot compare a %s tensor with a %s one",
+                       qg_describe_shape(&values->shape).text, qg_describe_shape(&other->shape).text);
+    if (values->memory != other->memory)
+        return QG_FAIL(context, QG_BAD_ARGUMENT,
+                       "cannot compare a tensor in host memory with one in GPU memory: use qg_tensor_copy");
+    return QG_OK;
+}
+
+qg_status qg_check_measured(qg_context *context, const qg_measured *tensors)
+{
+    QG_TRY(qg_check_tensor(context, tensors->values));
+    QG_TRY(check_beside(context, tensors->values, tensors->baseline));
+    return tensors->reference ? check_beside(context, tensors->values, tensors->reference) : QG_OK;
+}
+
+qg_metrics qg_metrics_from_tally(qg_tally tally, size_t pairs)
+{
+    qg_metrics metrics = {.count = pairs - (size_t)tally.left_out,
+                          .non_finite = (size_t)tally.left_out,
+                          .cosine = 1,
+                          .sqnr_db = INFINITY,
+                          .gain = 1,
+                          .identical = 1};
+    if (!tally.different)
+        return metrics;
+    double count = (double)metrics.count, norms = sqrt(tally.value_squared) * sqrt(tally.baseline_squared);
+    bool has_signal = tally.baseline_squared > 0;
+    metrics.max_abs = tally.max_absolute;
+    metrics.mean_abs = tally.absolute / count;
+    metrics.mean_error = tally.error / count;
+    metrics.max_rel = tally.max_relative;
+    metrics.mean_rel = tally.relative / count;
+    metrics.mse = tally.error_squared / count;
+    metrics.rmse = sqrt(metrics.mse);
+    metrics.std_abs = sqrt(fmax(metrics.mse - metrics.mean_abs * metrics.mean_abs, 0));
+    metrics.relative_norm = has_signal ? sqrt(tally.error_squared / tally.baseline_squared) : INFINITY;
+    metrics.cosine = norms > 0 ? fmin(fmax(tally.dot / norms, -1), 1) : 0;
+    metrics.sqnr_db = 20 * log10(1 / metrics.relative_norm);
+    metrics.gain = has_signal ? tally.dot / tally.baseline_squared : 0;
+    metrics.identical = (count - (double)tally.different) / count;
+    return metrics;
+}
+
+/* The tensors as [outer, size, inner], with the middle axis cut every `width`. */
+typedef struct {
+    size_t outer, size, inner, width;
+} slicing;
+
+static qg_selection select_slice(slicing cut, size_t slice)
+{
+    size_t start = slice * cut.width, run = qg_min_size(cut.width, cut.size - start) * cut.inner;
+    return (qg_selection){start * cut.inner, run, cut.size * cut.inner, cut.outer * run};
+}
+
+static qg_status measure_sliced(qg_context *context, const qg_measured *tensors, slicing cut,
+                                qg_metrics *metrics)
+{
+    size_t slices = qg_divide_up(cut.size, cut.width);
+    size_t chunks = qg_max_size(1, qg_divide_up(select_slice(cut, 0).count, QG_TALLY_CHUNK));
+    qg_tally *tallies = qg_allocate(context, slices * chunks, sizeof *tallies);
+    if (!tallies)
+        return QG_OUT_OF_MEMORY;
+    qg_chunk_function *tally_chunk = QG_CHOOSE_FOR_ISA(context->isa, qg_tally_chunk);
+#pragma omp parallel for num_threads(qg_team_size(context, slices *chunks / CHUNKS_PER_THREAD))
+    for (size_t task = 0; task < slices * chunks; task++)
+        tallies[task] = tally_chunk(tensors, select_slice(cut, task / chunks), task % chunks);
+    for (size_t slice = 0; slice < slices; slice++)
+        metrics[slice] = qg_metrics_from_tally(qg_tally_fold(tallies + slice * chunks, chunks),
+                                               select_slice(cut, slice).count);
+    free(tallies);
+    return QG_OK;
+}
+
+qg_status qg_measure_on_host(qg_context *context, const qg_measured *tensors, qg_metrics *metrics)
+{
+    return measure_sliced(context, tensors, (slicing){1, 1, qg_count(&tensors->values->shape), 1}, metrics);
+}
+
+qg_status qg_measure_slices(qg_context *context, const qg_tensor *values, const qg_tensor *baseline,
+                            const qg_tensor *reference, size_t axis, size_t width, qg_metrics *metrics)
+{
+    qg_measured tensors = {values, baseline, reference};
+    QG_TRY(qg_check_host_tensor(context, values));
+    QG_TRY(qg_check_measured(context, &tensors));
+    const qg_shape *shape = &values->shape;
+    if (axis >= shape->rank)
+        return QG_FAIL(context, QG_BAD_ARGUMENT, "a %s tensor has no axis %zu", qg_describe_shape(shape).text,
+                       axis);
+    if (!width)
+        return QG_FAIL(context, QG_BAD_ARGUMENT, "a slice must have a width of at least 1");
+    slicing cut = {1, shape->sizes[axis], 1, width};
+    for (size_t other = 0; other < shape->rank; other++) {
+        cut.outer *= other < axis ? shape->sizes[other] : 1;
+        cut.inner *= other > axis ? shape->sizes[other] : 1;
+    }
+    return measure_sliced(context, &tensors, cut, metrics);
+}
