@@ -29,6 +29,23 @@ void table_provenance(table *results, const qg_provenance *provenance)
         table_number(results, "seconds", provenance->seconds);
 }
 
+void dump_provenance(qg_group *group, const qg_provenance *provenance)
+{
+    check(qg_dump_text(run.context, group, "chip", provenance->chip));
+    check(qg_dump_text(run.context, group, "engine", qg_engine_name(provenance->engine)));
+    check(qg_dump_text(run.context, group, "evidence", qg_evidence_name(provenance->evidence)));
+    check(qg_dump_text(run.context, group, "arithmetic", provenance->arithmetic));
+}
+
+void note_provenance(const qg_provenance *provenance)
+{
+    run_note("real: %s (%s; %s)", provenance->chip, qg_engine_name(provenance->engine),
+             qg_evidence_name(provenance->evidence));
+    run_note("      %s", provenance->arithmetic);
+    if (provenance->engine == QG_ENGINE_TENSOR_CORES)
+        run_note("      %.3f ms", provenance->seconds * 1e3);
+}
+
 void table_published(table *results, double ours, double published, const char *source)
 {
     table_text(results, "published", NULL);

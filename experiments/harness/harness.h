@@ -54,8 +54,25 @@ void check_about(const char *subject, qg_status status);
 /* Opens a SOURCE, and refuses one that is also an output. Give each operand its own stream. */
 qg_source *run_open(const char *text, uint64_t stream);
 
-/* The one tensor of a SOURCE. */
+/* The one tensor of a SOURCE: found, so that its shape can be checked; then read, which closes the source. */
+typedef struct {
+    qg_source *source;
+    size_t index;
+    const qg_source_entry *entry;
+} run_input;
+
+run_input run_operand(const char *text, uint64_t stream);
+qg_tensor run_read(run_input *found);
+
+/* Both at once. */
 qg_tensor run_load(const char *text, uint64_t stream);
+
+/* A matrix drawn with --seed. */
+qg_tensor run_random(qg_distribution distribution, uint64_t stream, qg_type type, size_t rows,
+                     size_t columns);
+
+/* Exchanges the last two axes of a tensor that has them. */
+void transpose(qg_tensor *tensor);
 
 /* With --seed as its seed. */
 qg_format run_format(const char *spec, uint64_t stream);
@@ -80,6 +97,10 @@ void table_metrics(table *results, const qg_metrics *metrics);
 
 /* chip, engine, evidence, arithmetic, and seconds if it ran on tensor cores. */
 void table_provenance(table *results, const qg_provenance *provenance);
+
+/* The same as attributes, and as lines for people. */
+void dump_provenance(qg_group *group, const qg_provenance *provenance);
+void note_provenance(const qg_provenance *provenance);
 
 /* published, difference (ours / published - 1) and source; all empty if `source` is NULL. */
 void table_published(table *results, double ours, double published, const char *source);

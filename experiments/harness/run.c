@@ -166,15 +166,43 @@ qg_source *run_open(const char *text, uint64_t stream)
     return source;
 }
 
+run_input run_operand(const char *text, uint64_t stream)
+{
+    run_input found = {.source = run_open(text, stream)};
+    check(qg_source_single(run.context, found.source, &found.index));
+    found.entry = qg_source_entry_at(found.source, found.index);
+    return found;
+}
+
+qg_tensor run_read(run_input *found)
+{
+    qg_tensor tensor;
+    check(qg_source_read(run.context, found->source, found->index, &tensor));
+    qg_source_close(found->source);
+    *found = (run_input){0};
+    return tensor;
+}
+
 qg_tensor run_load(const char *text, uint64_t stream)
 {
-    qg_source *source = run_open(text, stream);
-    size_t index;
-    qg_tensor tensor;
-    check(qg_source_single(run.context, source, &index));
-    check(qg_source_read(run.context, source, index, &tensor));
-    qg_source_close(source);
+    run_input found = run_operand(text, stream);
+    return run_read(&found);
+}
+
+qg_tensor run_random(qg_distribution distribution, uint64_t stream, qg_type type, size_t rows, size_t columns)
+{
+    qg_tensor tensor = {0};
+    check(qg_random_tensor(run.context, distribution, run.seed, stream, type, qg_matrix_shape(rows, columns),
+                           &tensor));
     return tensor;
+}
+
+void transpose(qg_tensor *tensor)
+{
+    qg_tensor swapped = {0};
+    check(qg_tensor_swap_axes(run.context, tensor, tensor->shape.rank - 2, tensor->shape.rank - 1, &swapped));
+    qg_tensor_free(tensor);
+    *tensor = swapped;
 }
 
 qg_format run_format(const char *spec, uint64_t stream)
