@@ -96,12 +96,15 @@ QG_INLINE void find_top_exponents(const qg_adder *adder, const left_cell *left, 
     exponents found[ROWS];
     UNROLLED_FOR (int row = 0; row < rows; row++)
         found[row] = first_top(adder);
-#pragma GCC unroll 4
-    for (int k = begin; k < end; k++) {
-        exponents columns = *(const exponents *)right->exponents[k];
-        UNROLLED_FOR (int row = 0; row < rows; row++)
-            found[row] = max_exponents(found[row],
-                                       columns + (exponents)splat_i32(left->exponents[first_row + row][k]));
+    for (int k = begin; k < end; k += 4) {
+        const exponents *columns = (const exponents *)right->exponents[k];
+        UNROLLED_FOR (int row = 0; row < rows; row++) {
+            exponents sums[4];
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                sums[i] = columns[i] + (exponents)splat_i32(left->exponents[first_row + row][k + i]);
+            found[row] = max_exponents(
+                found[row], max_exponents(max_exponents(sums[0], sums[1]), max_exponents(sums[2], sums[3])));
+        }
     }
     UNROLLED_FOR (int row = 0; row < rows; row++)
         *(exponents *)tops[row] = last_top(found[row]);
@@ -110,16 +113,21 @@ QG_INLINE void find_top_exponents(const qg_adder *adder, const left_cell *left, 
 QG_INLINE void add_products(const left_cell *left, int first_row, int rows, const right_cell *right,
                             int begin, int end, lanes sums[][VECTORS])
 {
-#pragma GCC unroll 2
     for (int k = begin; k < end; k++) {
-        const lanes *magnitudes = (const lanes *)right->elements[k].magnitudes;
-        const i32s *flips = (const i32s *)right->elements[k].flips;
+        lanes row_magnitudes[ROWS];
+        i32s row_flips[ROWS];
         UNROLLED_FOR (int row = 0; row < rows; row++) {
-            lanes magnitude = splat_lanes(left->magnitudes[first_row + row][k]);
-            i32s flip = splat_lane_bits(left->flips[first_row + row][k]);
-            UNROLLED_FOR (int v = 0; v < VECTORS; v++)
-                sums[row][v] =
-                    multiply_add(magnitude, magnitudes[v], (lanes)xor3((i32s)sums[row][v], flip, flips[v]));
+            row_magnitudes[row] = splat_lanes(left->magnitudes[first_row + row][k]);
+            row_flips[row] = splat_lane_bits(left->flips[first_row + row][k]);
+        }
+        UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
+            lanes magnitudes = ((const lanes *)right->elements[k].magnitudes)[v];
+            i32s flips = ((const i32s *)right->elements[k].flips)[v];
+            KEEP_IN_REGISTER(magnitudes);
+            KEEP_IN_REGISTER(flips);
+            UNROLLED_FOR (int row = 0; row < rows; row++)
+                sums[row][v] = multiply_add(row_magnitudes[row], magnitudes,
+                                            (lanes)flip_signs((f32s)sums[row][v], row_flips[row], flips));
         }
     }
 }
@@ -152,7 +160,7 @@ QG_INLINE void run_tile(const qg_cell_product *product, const left_cell *left, i
                 i32s flip = splat_lane_bits(end < DEPTH ? left->flips[first_row + row][end]
                                                         : left->last_flips[first_row + row]);
                 UNROLLED_FOR (int v = 0; v < VECTORS; v++)
-                    sums[row][v] = (lanes)xor3((i32s)sums[row][v], flip, flips[v]);
+                    sums[row][v] = (lanes)flip_signs((f32s)sums[row][v], flip, flips[v]);
             }
             UNROLLED_FOR (int v = 0; v < VECTORS; v += VECTORS_PER_FLOAT_VECTOR) {
                 f32s *result = (f32s *)(c + row * stride + v * LANES);

@@ -42,6 +42,13 @@ typedef int8_t quarter_i8s VECTOR(VECTOR_BYTES / 4);
 /* Loops over a tile's registers must be unrolled before the compiler will keep an array in them. */
 #define UNROLLED_FOR _Pragma("GCC unroll 16") for
 
+/* Stops gcc from loading a value again for each use, or merging it into a longer expression. */
+#ifdef X86
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define KEEP_IN_REGISTER(vector) ((void)0)
+#endif
+
 /* Subtracting +0 changes no value but -0 when rounding down, and compilers fold it into a broadcast. */
 QG_INLINE f32s splat_f32(float value)
 {
@@ -183,23 +190,23 @@ QG_INLINE f64s load_f32_as_f64(const float *values)
 
 #endif
 
-/* Six operations with no common spelling:
- *   xor3        a ^ b ^ c
- *   any         whether a comparison holds in some lane
- *   join_floats two vectors of doubles as one of floats, in the current rounding mode
- *   zip         interleaves the low halves of a and b, or the high ones
- *   dot_pairs   adds the products of each lane's two int16_t, modulo 2^32
- *   dot_quads   adds the products of each lane's four bytes, unsigned by signed, for magnitudes under 128 */
+/* Six operations have no common spelling:
+ * - flip_signs() XORs two vectors of sign bits into floats or doubles;
+ * - any_below() tells whether some lane is under a limit;
+ * - join_floats() makes one vector of floats from two of doubles, in the current rounding mode;
+ * - zip() interleaves the low halves of two vectors, or the high ones;
+ * - dot_pairs() adds the products of each lane's two int16_t, modulo 2^32;
+ * - dot_quads() adds the products of each lane's four bytes, unsigned by signed, all under 128. */
 #if defined(__AVX512VNNI__)
 
-QG_INLINE i32s xor3(i32s a, i32s b, i32s c)
+QG_INLINE f32s flip_signs(f32s values, i32s a, i32s b)
 {
-    return (i32s)_mm512_ternarylogic_epi32((__m512i)a, (__m512i)b, (__m512i)c, 0x96);
+    return (f32s)_mm512_ternarylogic_epi32((__m512i)values, (__m512i)a, (__m512i)b, 0x96);
 }
 
-QG_INLINE bool any(i32s mask)
+QG_INLINE bool any_below(i32s values, int32_t limit)
 {
-    return _mm512_movepi32_mask((__m512i)mask) != 0;
+    return _mm512_cmplt_epi32_mask((__m512i)values, (__m512i)splat_i32(limit));
 }
 
 QG_INLINE f32s join_floats(f64s low, f64s high)
@@ -223,18 +230,18 @@ QG_INLINE i32s dot_quads(i32s sum, i32s unsigned_bytes, i32s signed_bytes)
     return (i32s)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
 }
 
-#else
+#elif defined(X86)
 
-QG_INLINE i32s xor3(i32s a, i32s b, i32s c)
+QG_INLINE f32s flip_signs(f32s values, i32s a, i32s b)
 {
-    return a ^ (b ^ c);
+    a ^= b;
+    KEEP_IN_REGISTER(a); /* The values arrive last, and gcc would put both XORs behind them. */
+    return _mm256_xor_ps(values, (__m256)a);
 }
 
-#ifdef X86
-
-QG_INLINE bool any(i32s mask)
+QG_INLINE bool any_below(i32s values, int32_t limit)
 {
-    return _mm256_movemask_ps((__m256)mask) != 0;
+    return _mm256_movemask_ps((__m256)(values < limit));
 }
 
 QG_INLINE f32s join_floats(f64s low, f64s high)
@@ -261,9 +268,15 @@ QG_INLINE i32s dot_quads(i32s sum, i32s unsigned_bytes, i32s signed_bytes)
 
 #else
 
-QG_INLINE bool any(i32s mask)
+QG_INLINE f32s flip_signs(f32s values, i32s a, i32s b)
 {
-    return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+    return (f32s)((i32s)values ^ a ^ b);
+}
+
+QG_INLINE bool any_below(i32s values, int32_t limit)
+{
+    i32s mask = values < limit;
+    return (mask[0] | mask[1] | mask[2] | mask[3]);
 }
 
 QG_INLINE f32s join_floats(f64s low, f64s high)
@@ -299,7 +312,6 @@ QG_INLINE i32s dot_quads(i32s sum, i32s unsigned_bytes, i32s signed_bytes)
     return dot_fields(sum, unsigned_bytes, signed_bytes, 8);
 }
 
-#endif
 #endif
 
 #endif

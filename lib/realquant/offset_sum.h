@@ -38,6 +38,12 @@ QG_INLINE void open_wide_step(const qg_adder *adder, const int16_t *tops, const 
     }
 }
 
+/* Right wherever float32 is normal. */
+QG_INLINE f64s cut_to_result(const qg_adder *adder, f64s sums)
+{
+    return (f64s)((i64s)sums & -(INT64_C(1) << (52 - adder->result_bits)));
+}
+
 /* To nearest even, on the bits, since the rounding mode is taken. Lifting a subnormal into the first normal
  * binade gives it the right last place. */
 QG_INLINE f64s round_to_fp16(f64s values)
@@ -70,13 +76,14 @@ QG_INLINE void close_wide_step(const qg_adder *adder, const f64s *offsets, const
     f64s kept[2];
     UNROLLED_FOR (int half = 0; half < 2; half++) {
         f64s sum = sums[half] - (f64s)((i64s)offsets[half] | ((i64s)sums[half] & INT64_MIN));
-        kept[half] = adder->fp16_result ? round_to_fp16(sum)
-                                        : (f64s)((i64s)sum & -(INT64_C(1) << (52 - adder->result_bits)));
+        kept[half] = adder->fp16_result ? round_to_fp16(sum) : cut_to_result(adder, sum);
     }
     f32s result = join_floats(kept[0], kept[1]);
     *(f32s *)c = result;
-    i32s magnitudes = (i32s)result & INT32_MAX;
-    if (any((i32s)((u32s)(magnitudes - 1) < 0x800000) | (magnitudes == QG_INFINITY_BITS - 1)))
+    /* Both kinds of result, and a few harmless neighbours, are moved to the bottom of the int32_t range. */
+    u32s doubled = (u32s)result + (u32s)result;
+    i32s subnormal = (i32s)(doubled + INT32_MAX), overflowed = (i32s)result ^ (int32_t)0xFF7FFFFF;
+    if (any_below(min_i32(subnormal, overflowed), INT32_MIN + 0x1000000))
         close_at_range_limits(adder, kept[0], kept[1], c);
 }
 

@@ -165,6 +165,7 @@ static void designed_adders_have_the_plain_bits(void **state)
 {
     check_chip(*state, "b200:bits=14:result=23");
     check_chip(*state, "b200:bits=37:result=9:block=4");
+    check_chip(*state, "b200:bits=23");
     check_chip(*state, "h100:bits=3");
 }
 
