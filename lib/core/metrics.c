@@ -1,6 +1,7 @@
 /* Error metrics on the host: sharing chunks among threads, and turning sums into figures. */
 #include "core/metrics.h"
 
+#include "core/tally_block.h"
 #include "core/tensor.h"
 
 #include <stdlib.h>
@@ -54,15 +55,59 @@ qg_metrics qg_metrics_from_tally(qg_tally tally, size_t pairs)
     return metrics;
 }
 
+/* `count` elements in runs of `run`, which start at first, first + stride and so on. */
+typedef struct {
+    size_t first, run, stride, count;
+} selection;
+
+/* The block of a selection from its element `start`: in place, or gathered and padded with zeros. */
+static qg_block fetch_block(const qg_tensor *tensor, selection part, size_t start, double *buffer)
+{
+    size_t size = qg_type_size(tensor->type), offset = start % part.run;
+    size_t index = part.first + start / part.run * part.stride + offset;
+    const char *data = tensor->data;
+    if (offset + QG_TALLY_BLOCK <= part.run)
+        return (qg_block){data + index * size, tensor->type, size};
+    size_t length = qg_min_size(QG_TALLY_BLOCK, part.count - start);
+    for (size_t done = 0; done < length; offset = 0) {
+        size_t piece = qg_min_size(length - done, part.run - offset);
+        memcpy((char *)buffer + done * size, data + index * size, piece * size);
+        done += piece;
+        index += part.stride - offset;
+    }
+    memset((char *)buffer + length * size, 0, (QG_TALLY_BLOCK - length) * size);
+    return (qg_block){(char *)buffer, tensor->type, size};
+}
+
+static qg_tally tally_chunk(qg_isa isa, const qg_measured *tensors, selection part, size_t chunk,
+                            bool careful)
+{
+    qg_tally_lanes lanes = {0};
+    _Alignas(64) double buffers[3][QG_TALLY_BLOCK];
+    size_t end = qg_min_size(part.count, (chunk + 1) * QG_TALLY_CHUNK);
+    for (size_t start = chunk * QG_TALLY_CHUNK; start < end; start += QG_TALLY_BLOCK) {
+        qg_block values = fetch_block(tensors->values, part, start, buffers[0]);
+        qg_block baseline = fetch_block(tensors->baseline, part, start, buffers[1]);
+        qg_block reference =
+            tensors->reference ? fetch_block(tensors->reference, part, start, buffers[2]) : baseline;
+        QG_CHOOSE_FOR_ISA(isa, qg_tally_block)(&lanes, values, baseline, careful ? &reference : NULL);
+    }
+    qg_tally tallies[QG_TALLY_LANES];
+    for (size_t lane = 0; lane < QG_TALLY_LANES; lane++)
+        tallies[lane] = qg_get_lanes(&lanes, lane);
+    qg_tally root = qg_tally_fold(tallies, QG_TALLY_LANES);
+    return careful || isfinite(root.absolute) ? root : tally_chunk(isa, tensors, part, chunk, true);
+}
+
 /* The tensors as [outer, size, inner], with the middle axis cut every `width`. */
 typedef struct {
     size_t outer, size, inner, width;
 } slicing;
 
-static qg_selection select_slice(slicing cut, size_t slice)
+static selection select_slice(slicing cut, size_t slice)
 {
     size_t start = slice * cut.width, run = qg_min_size(cut.width, cut.size - start) * cut.inner;
-    return (qg_selection){start * cut.inner, run, cut.size * cut.inner, cut.outer * run};
+    return (selection){start * cut.inner, run, cut.size * cut.inner, cut.outer * run};
 }
 
 static qg_status measure_sliced(qg_context *context, const qg_measured *tensors, slicing cut,
@@ -73,10 +118,12 @@ static qg_status measure_sliced(qg_context *context, const qg_measured *tensors,
     qg_tally *tallies = qg_allocate(context, slices * chunks, sizeof *tallies);
     if (!tallies)
         return QG_OUT_OF_MEMORY;
-    qg_chunk_function *tally_chunk = QG_CHOOSE_FOR_ISA(context->isa, qg_tally_chunk);
 #pragma omp parallel for num_threads(qg_team_size(context, slices *chunks / CHUNKS_PER_THREAD))
-    for (size_t task = 0; task < slices * chunks; task++)
-        tallies[task] = tally_chunk(tensors, select_slice(cut, task / chunks), task % chunks);
+    for (size_t task = 0; task < slices * chunks; task++) {
+        size_t slice = task % slices, chunk = task / slices; /* Slices interleave in memory. */
+        tallies[slice * chunks + chunk] =
+            tally_chunk(context->isa, tensors, select_slice(cut, slice), chunk, tensors->reference);
+    }
     for (size_t slice = 0; slice < slices; slice++)
         metrics[slice] = qg_metrics_from_tally(qg_tally_fold(tallies + slice * chunks, chunks),
                                                select_slice(cut, slice).count);

@@ -19,13 +19,4 @@ QG_INTERNAL qg_status qg_measure_on_host(qg_context *context, const qg_measured 
 /* `pairs` includes those left out. */
 QG_INTERNAL qg_metrics qg_metrics_from_tally(qg_tally tally, size_t pairs);
 
-/* `count` elements in runs of `run`, which start at first, first + stride and so on. */
-typedef struct {
-    size_t first, run, stride, count;
-} qg_selection;
-
-/* The tally of one chunk of a selection of host tensors. */
-typedef qg_tally qg_chunk_function(const qg_measured *tensors, qg_selection selection, size_t chunk);
-QG_DECLARE_FOR_EACH_ISA(qg_chunk_function, qg_tally_chunk);
-
 #endif

@@ -7,48 +7,48 @@
 #ifndef QG_CORE_TALLY_H
 #define QG_CORE_TALLY_H
 
-#include "core/bits.h"
-
-#include <math.h>
+#include "core/doubles.h"
 
 enum { QG_TALLY_LANES = 32, QG_TALLY_CHUNK = 8192 };
 
+/* Of one lane, or of a vector of neighbouring ones. */
 typedef struct {
-    double error, absolute, relative;                           /* sums */
-    double error_squared, value_squared, baseline_squared, dot; /* sums of products */
-    double max_absolute, max_relative;
-    int64_t different, left_out;
+    qg_doubles error, absolute, relative;                           /* sums */
+    qg_doubles error_squared, value_squared, baseline_squared, dot; /* sums of products */
+    qg_doubles max_absolute, max_relative;
+    qg_longs different, left_out;
 } qg_tally;
 
-/* 1 if all three are finite, else 0. */
-QG_INLINE int64_t qg_measurable(double value, double baseline, double reference)
-{
-    return fabs(value - baseline) + fabs(reference) < (double)INFINITY;
-}
+enum { QG_TALLY_FIELDS = sizeof(qg_tally) / sizeof(qg_doubles) };
 
-/* Unlike fmax, one instruction. */
-QG_INLINE double qg_larger(double a, double b)
+/* Zeros change nothing. A NaN or Inf in the pair leaves `absolute` not finite. */
+QG_INLINE qg_tally qg_tally_add(qg_tally tally, qg_doubles value, qg_doubles baseline, qg_doubles reference)
 {
-    return a > b ? a : b;
-}
-
-/* Takes a measurable pair. Zeros change nothing. */
-QG_INLINE qg_tally qg_tally_add(qg_tally tally, double value, double baseline, double reference)
-{
-    double error = value - baseline, absolute = fabs(error);
-    /* A GPU's division takes a slow path for a zero numerator; its reciprocal has none here. */
-    double relative = absolute * (1 / qg_larger(fabs(reference), 1e-7));
+    const qg_doubles zero = {0};
+    tally.value_squared = qg_fused(value, value, tally.value_squared);
+    tally.baseline_squared = qg_fused(baseline, baseline, tally.baseline_squared);
+    tally.dot = qg_fused(value, baseline, tally.dot);
+    qg_doubles error = value - baseline;
     tally.error += error;
+    tally.error_squared = qg_fused(error, error, tally.error_squared);
+    qg_doubles absolute = qg_magnitude(error);
     tally.absolute += absolute;
+    tally.max_absolute = qg_larger(tally.max_absolute, absolute);
+    tally.different += (absolute != 0) & 1;
+    /* A GPU's division takes a slow path for a zero numerator; its reciprocal has none here. */
+    qg_doubles relative = absolute * (1 / qg_larger(qg_magnitude(reference), zero + 1e-7));
     tally.relative += relative;
-    tally.error_squared = fma(error, error, tally.error_squared);
-    tally.value_squared = fma(value, value, tally.value_squared);
-    tally.baseline_squared = fma(baseline, baseline, tally.baseline_squared);
-    tally.dot = fma(value, baseline, tally.dot);
-    tally.max_absolute = qg_larger(absolute, tally.max_absolute);
-    tally.max_relative = qg_larger(relative, tally.max_relative);
-    tally.different += error != 0;
+    tally.max_relative = qg_larger(tally.max_relative, relative);
     return tally;
+}
+
+/* The same, but leaves out a pair unless all three are finite. */
+QG_INLINE qg_tally qg_tally_add_finite(qg_tally tally, qg_doubles value, qg_doubles baseline,
+                                       qg_doubles reference)
+{
+    qg_longs keep = -((qg_magnitude(value - baseline) + qg_magnitude(reference) < (double)INFINITY) & 1);
+    tally.left_out += keep + 1;
+    return qg_tally_add(tally, qg_masked(value, keep), qg_masked(baseline, keep), qg_masked(reference, keep));
 }
 
 QG_INLINE qg_tally qg_tally_merge(qg_tally a, qg_tally b)

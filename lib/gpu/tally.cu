@@ -66,12 +66,9 @@ __device__ __forceinline__ qg_tally tally_lane(source values, source baseline, s
         if (CAREFUL)
             load<false>(reference, start, count, r);
 #pragma unroll
-        for (int row = 0; row < DEPTH; row++) {
-            if (!CAREFUL || qg_measurable(a[row], b[row], r[row]))
-                tally = qg_tally_add(tally, a[row], b[row], CAREFUL ? r[row] : b[row]);
-            else
-                tally.left_out++;
-        }
+        for (int row = 0; row < DEPTH; row++)
+            tally = CAREFUL ? qg_tally_add_finite(tally, a[row], b[row], r[row])
+                            : qg_tally_add(tally, a[row], b[row], b[row]);
     }
     return tally;
 }
@@ -81,7 +78,7 @@ static __device__ qg_tally fold_warp(qg_tally tally, int lanes)
 {
 #pragma unroll 1
     for (int gap = 1; gap < lanes; gap *= 2) {
-        double words[sizeof tally / sizeof(double)];
+        double words[QG_TALLY_FIELDS];
         memcpy(words, &tally, sizeof tally);
 #pragma unroll
         for (double &word : words)
