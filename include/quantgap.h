@@ -5,6 +5,7 @@
 #include "quantgap/analysis.h"
 #include "quantgap/attn.h"
 #include "quantgap/core.h"
+#include "quantgap/explain.h"
 #include "quantgap/fakequant.h"
 #include "quantgap/gpu.h"
 #include "quantgap/io.h"
