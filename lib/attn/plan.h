@@ -43,7 +43,8 @@ typedef enum {
     QG_RULE_SAGE1,
     QG_RULE_SAGE2,
     QG_RULE_SAGE2_V,
-} qg_scale_rule;
+    QG_RULE_FLASHINFER, /* NVFP4 blocks with the hardware's reciprocal; other rules divide exactly there */
+} qg_encode_rule;
 
 typedef enum {
     QG_SMOOTH_NONE,
@@ -55,7 +56,7 @@ typedef enum {
 typedef struct {
     qg_held held;
     qg_share share;
-    qg_scale_rule rule;
+    qg_encode_rule rule;
     qg_smoothing smoothing;
     bool rotated; /* Q and K together, or V: a random Hadamard matrix over the channels */
 } qg_operand_plan;
@@ -77,6 +78,8 @@ typedef enum {
     QG_PV_FP16,     /* the same, with an fp16 accumulator inside the tile */
 } qg_pv_accumulation;
 
+typedef enum { QG_CUBIC_NEVER, QG_CUBIC_ALWAYS, QG_CUBIC_UNMASKED } qg_cubic_use;
+
 /* What a recipe's row gives and its keys change. */
 typedef struct {
     qg_type input_type;
@@ -89,10 +92,13 @@ typedef struct {
     float threshold;       /* the running maximum moves only when it grows by more than this, in log2 units */
     bool tile_relative;    /* P is taken against its own tile's row maximum, not the running one */
     bool scales_last_tile; /* Sage2: the last tile of a query tile is dequantized before the softmax scale */
-    int32_t polynomial;    /* FA4: the period of the columns whose exp2 is a cubic, or 0 */
+    qg_cubic_use cubic;    /* FA4: the tiles in which some columns take exp2 from a cubic */
     qg_sum_order sum_order;
     bool sums_rounded; /* the row sum is of P after rounding */
     qg_pv_accumulation accumulation;
+    float value_bias;     /* added to V's codes, to make them unsigned, and taken off the normalized output */
+    bool first_key_apart; /* key 0, often a sink, is left out of the tiles and merged last, with V unquantized
+                           */
 } qg_kernel_plan;
 
 /* How one of the two products reaches the chip. */
@@ -111,11 +117,16 @@ typedef struct {
     float log2_scale;               /* float32 of the softmax scale times log2(e) */
     /* With a rotation, the power of two that the head dimension is padded to with zeros; otherwise dim. */
     size_t score_depth, value_width;
+    uint32_t cubic_columns[4]; /* bit j: column j % 128 of a tile takes the cubic */
     uint64_t seed;
     qg_provenance provenance; /* as the CPU model would report it */
 } qg_attention_plan;
 
 QG_INTERNAL qg_status qg_attention_plan_make(qg_context *context, const qg_recipe *recipe,
                                              const qg_attention_problem *problem, qg_attention_plan *plan);
+
+/* The same for a kernel of the caller's own; the provenance has only the chip and its adders' evidence. */
+qg_status qg_attention_plan_for(qg_context *context, const qg_kernel_plan *kernel, const qg_chip *chip,
+                                uint64_t seed, const qg_attention_problem *problem, qg_attention_plan *plan);
 
 #endif

@@ -28,6 +28,13 @@ QG_INTERNAL qg_status qg_attention_problem_make(qg_context *context, const qg_te
                                                 const qg_tensor *v, const qg_attention_options *options,
                                                 qg_attention_problem *problem);
 
+/* For a rank of 2 to 4; rank 2 has no head axis. */
+size_t qg_token_axis(size_t rank, qg_attention_layout layout);
+size_t qg_head_axis(size_t rank, qg_attention_layout layout);
+
+/* The query and key pairs that the mask lets through, over all batches, heads and computed rows. */
+QG_INTERNAL double qg_visible_pairs(const qg_attention_problem *problem);
+
 QG_INLINE size_t qg_token_offset(qg_strides strides, size_t batch, size_t head, size_t token)
 {
     return batch * strides.batch + head * strides.head + token * strides.token;
