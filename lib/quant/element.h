@@ -107,7 +107,7 @@ QG_INLINE float qg_decode(const qg_codec *codec, int32_t code)
     int32_t at_top = (int32_t)((uint32_t)code << (31 - codec->sign_position));
     int32_t stored = (at_top & INT32_MAX) >> (31 - codec->sign_position);
     int32_t fixed = stored << codec->dropped_bits;
-    int32_t normal = fixed + codec->normal_bits - (1 << 23);
+    int32_t normal = fixed + (codec->normal_bits - (1 << 23));
     /* A subnormal is what its mantissa adds to the smallest normal. An integer's sign takes that off twice.
      */
     int32_t borrowed = codec->normal_bits + (at_top >> 31 & codec->is_integer << 23);

@@ -1,0 +1,71 @@
+/* The CPU's inner loops, compiled for each instruction set. They work on runs that stay in the first-level
+ * cache. Unless a comment says otherwise they read and write `count` rounded up to QG_STRIP elements. */
+#ifndef QG_QUANT_KERNELS_H
+#define QG_QUANT_KERNELS_H
+
+#include "quant/engines.h"
+
+enum {
+    QG_STRIP = 64,
+    QG_RUN = 1024,
+    QG_RUN_ROOM = QG_RUN + QG_STRIP, /* the length of a buffer: spreading overshoots */
+    QG_ELEMENTS_FOR_A_THREAD = 1 << 15,
+    QG_STREAMING_BYTES = 16 << 20, /* outputs from this size on bypass the caches */
+};
+
+/* A run's inputs, each with its block's factor and multiplier. */
+typedef struct {
+    const float *inputs, *factors, *multipliers;
+    size_t count;
+    size_t index;      /* of the first in the tensor */
+    const char *ahead; /* input to prefetch meanwhile */
+    size_t ahead_size; /* of one element there */
+} qg_run;
+
+/* Where values go: exactly `count` of them are written. */
+typedef struct {
+    void *values;
+    qg_type type;
+    float last;
+    bool streaming;
+} qg_sink;
+
+typedef struct {
+    /* Exactly `count` inputs as float32, padded with zeros: in `buffer`, or where they are. */
+    const float *(*load)(const qg_quantizer *quantizer, const void *input, qg_type type, size_t count,
+                         float *buffer);
+    /* Over exactly `count` elements, any number of them. */
+    int32_t (*amax)(const void *input, qg_type type, size_t count);
+    /* Raises each magnitude to that of its input. */
+    void (*raise)(const float *inputs, size_t count, float *magnitudes);
+    /* For each block of `block` inputs, of which the last may be short. */
+    void (*block_amax)(const float *inputs, size_t count, size_t block, int32_t *amax);
+    /* The blocks' arrays need room for a multiple of 16. */
+    void (*block_scales)(const qg_scaling *scaling, const int32_t *amax, size_t blocks, float stretch,
+                         float *scales, float *factors);
+    void (*block_multipliers)(qg_decoding decoding, const float *scales, size_t blocks, float *multipliers);
+    void (*store_scales)(qg_scale_type type, const float *scales, size_t blocks, void *stored);
+    /* Repeats each block's number for each of its elements, leaving out the first `skipped`. */
+    void (*spread)(const float *numbers, size_t block, size_t skipped, size_t count, float *repeated);
+    /* Adds to the error of each block of 16. The run's multipliers are the candidate scales. */
+    void (*add_errors)(const qg_quantizer *quantizer, const qg_run *run, float *errors);
+    /* Exactly `count` codes, packed. */
+    void (*to_codes)(const qg_quantizer *quantizer, const qg_run *run, void *codes);
+    void (*to_values)(const qg_quantizer *quantizer, const qg_run *run, const qg_sink *sink);
+    void (*count)(const qg_quantizer *quantizer, const qg_run *run, qg_quantize_counts *counts);
+    void (*store_values)(const float *elements, const float *multipliers, size_t count, const qg_sink *sink);
+    /* Each thread calls this after its last streaming store. */
+    void (*finish_streaming)(void);
+} qg_quant_kernels;
+
+QG_DECLARE_FOR_EACH_ISA(const qg_quant_kernels, qg_quant_kernels_for);
+
+/* Columns [first, first + count) of a packed row, and entries of an array of scales. */
+void qg_decode_run(const qg_codec *codec, const void *row, size_t first, size_t count, float *values);
+void qg_decode_scale_run(qg_scale_type type, const void *scales, size_t first, size_t count, float *values);
+
+/* Elements [first, first + count) of the tensor, to the start of `values`. */
+void qg_dequantize_range(const qg_quant_kernels *kernels, const qg_dequantize_job *job, size_t first,
+                         size_t count, void *values, bool streaming);
+
+#endif

@@ -1,0 +1,249 @@
+/* The quantizer on the CPU. A thread takes a tile of whole blocks, finds their scales, then quantizes it run
+ * by run while it is still in cache. */
+#include "quant/kernels.h"
+
+enum { PREFETCH_BYTES = 8192 };
+
+typedef struct {
+    size_t row, rows, column, columns;
+    size_t blocks, first_scale;
+} tile;
+
+typedef struct {
+    /* For each block of the tile. */
+    _Alignas(64) int32_t amax[QG_RUN_ROOM];
+    float scales[QG_RUN_ROOM], block_factors[QG_RUN_ROOM], block_multipliers[QG_RUN_ROOM];
+    /* For each element of a run. */
+    float inputs[QG_RUN_ROOM], factors[QG_RUN_ROOM], multipliers[QG_RUN_ROOM], magnitudes[QG_RUN_ROOM];
+    const float *loaded; /* the inputs of a tile that is a single run, once they are read */
+    const qg_quantize_job *job;
+    const qg_quant_kernels *kernels;
+    size_t input_size, value_size;
+    bool counting, streaming;
+    qg_quantize_counts counts;
+} worker;
+
+static const char *input_at(const worker *work, size_t row, size_t column)
+{
+    return (const char *)work->job->input +
+           (row * work->job->quantizer.grid.columns + column) * work->input_size;
+}
+
+static const float *load_run(worker *work, size_t row, size_t column, size_t count)
+{
+    if (work->loaded)
+        return work->loaded;
+    return work->kernels->load(&work->job->quantizer, input_at(work, row, column), work->job->input_type,
+                               count, work->inputs);
+}
+
+static void find_amax_of_wide_blocks(worker *work, const tile *part)
+{
+    size_t width = work->job->quantizer.grid.block_columns;
+    for (size_t block = 0; block < part->blocks; block++) {
+        work->amax[block] = 0;
+        for (size_t row = part->row; row < part->row + part->rows; row++) {
+            int32_t amax =
+                work->kernels->amax(input_at(work, row, part->column + block * width), work->job->input_type,
+                                    qg_min_size(width, part->columns - block * width));
+            work->amax[block] = qg_max(work->amax[block], amax);
+        }
+    }
+}
+
+static void find_amax(worker *work, const tile *part)
+{
+    if (part->columns > QG_RUN) {
+        find_amax_of_wide_blocks(work, part);
+        return;
+    }
+    const float *values = work->magnitudes;
+    if (part->rows == 1) {
+        values = work->loaded = load_run(work, part->row, part->column, part->columns);
+    } else {
+        memset(work->magnitudes, 0, sizeof work->magnitudes);
+        for (size_t row = part->row; row < part->row + part->rows; row++)
+            work->kernels->raise(load_run(work, row, part->column, part->columns), part->columns,
+                                 work->magnitudes);
+    }
+    work->kernels->block_amax(values, part->columns, work->job->quantizer.grid.block_columns, work->amax);
+}
+
+static void measure_errors(worker *work, const tile *part, const float *scales, const float *factors,
+                           float *errors)
+{
+    work->kernels->spread(scales, 16, 0, part->columns, work->multipliers);
+    work->kernels->spread(factors, 16, 0, part->columns, work->factors);
+    for (size_t row = part->row; row < part->row + part->rows; row++) {
+        qg_run run = {.inputs = load_run(work, row, part->column, part->columns),
+                      .factors = work->factors,
+                      .multipliers = work->multipliers,
+                      .count = part->columns};
+        work->kernels->add_errors(&work->job->quantizer, &run, errors);
+    }
+}
+
+static void choose_four_or_six(worker *work, const tile *part)
+{
+    float scales[QG_RUN / 16], factors[QG_RUN / 16], six[QG_RUN / 16] = {0}, four[QG_RUN / 16] = {0};
+    work->kernels->block_scales(&work->job->quantizer.scaling, work->amax, part->blocks, 1.5f, scales,
+                                factors);
+    measure_errors(work, part, work->scales, work->block_factors, six);
+    measure_errors(work, part, scales, factors, four);
+    for (size_t i = 0; i < part->blocks; i++) {
+        int32_t better = four[i] < six[i];
+        work->scales[i] = qg_float(qg_select(better, qg_bits(scales[i]), qg_bits(work->scales[i])));
+        work->block_factors[i] =
+            qg_float(qg_select(better, qg_bits(factors[i]), qg_bits(work->block_factors[i])));
+    }
+}
+
+static bool needs_multipliers(const worker *work)
+{
+    return work->job->values || work->counting;
+}
+
+static void choose_scales(worker *work, const tile *part)
+{
+    const qg_quantize_job *job = work->job;
+    const qg_scaling *scaling = &job->quantizer.scaling;
+    find_amax(work, part);
+    work->kernels->block_scales(scaling, work->amax, part->blocks, 1, work->scales, work->block_factors);
+    if (job->quantizer.four_over_six)
+        choose_four_or_six(work, part);
+    if (job->scales)
+        work->kernels->store_scales(scaling->type, work->scales, part->blocks,
+                                    (char *)job->scales + part->first_scale * qg_scale_size(scaling->type));
+    if (needs_multipliers(work))
+        work->kernels->block_multipliers(job->quantizer.decoding, work->scales, part->blocks,
+                                         work->block_multipliers);
+}
+
+static void spread_blocks(worker *work, size_t offset, size_t count)
+{
+    size_t width = work->job->quantizer.grid.block_columns;
+    size_t block = offset ? offset / width : 0, skipped = offset - block * width;
+    work->kernels->spread(work->block_factors + block, width, skipped, count, work->factors);
+    if (needs_multipliers(work))
+        work->kernels->spread(work->block_multipliers + block, width, skipped, count, work->multipliers);
+}
+
+static void quantize_run(worker *work, const tile *part, size_t row, size_t column, size_t count)
+{
+    const qg_quantize_job *job = work->job;
+    const qg_quantizer *quantizer = &job->quantizer;
+    const qg_grid *grid = &quantizer->grid;
+    /* What the next tile starts with, at this place. */
+    size_t distance = part->rows == 1 && !quantizer->uniform && part->columns > QG_RUN
+                          ? part->columns * work->input_size
+                      : part->rows == 1 ? PREFETCH_BYTES
+                                        : part->columns * work->input_size;
+    const char *input = input_at(work, row, column), *end = input_at(work, grid->rows, 0);
+    bool has_room = (size_t)(end - input) > distance + QG_RUN * work->input_size;
+    qg_run run = {load_run(work, row, column, count),
+                  work->factors,
+                  work->multipliers,
+                  count,
+                  row * grid->columns + column,
+                  has_room ? input + distance : input,
+                  has_room ? work->input_size : 0};
+    if (work->counting)
+        work->kernels->count(quantizer, &run, &work->counts);
+    if (job->values) {
+        qg_sink sink = {(char *)job->values + run.index * work->value_size, job->value_type,
+                        quantizer->decoding.last, work->streaming};
+        work->kernels->to_values(quantizer, &run, &sink);
+    } else {
+        work->kernels->to_codes(quantizer, &run,
+                                (char *)job->codes + row * grid->row_bytes +
+                                    column * (size_t)grid->storage_bits / 8);
+    }
+}
+
+static void quantize_tile(worker *work, const tile *part)
+{
+    bool uniform = work->job->quantizer.uniform;
+    work->loaded = NULL;
+    if (!uniform)
+        choose_scales(work, part);
+    for (size_t offset = 0; offset < part->columns; offset += QG_RUN) {
+        size_t count = qg_min_size(QG_RUN, part->columns - offset);
+        if (!uniform && (offset == 0 || part->blocks > 1))
+            spread_blocks(work, offset, count);
+        for (size_t row = part->row; row < part->row + part->rows; row++)
+            quantize_run(work, part, row, part->column + offset, count);
+    }
+}
+
+/* A tile starts on a byte of the codes, so with nibbles it may need two blocks. */
+static size_t blocks_in_tile(const qg_grid *grid)
+{
+    size_t least = grid->storage_bits == 4 && grid->block_columns % 2 ? 2 : 1;
+    return qg_max_size(QG_RUN / grid->block_columns / least, 1) * least;
+}
+
+static void start_worker(worker *work)
+{
+    const qg_quantizer *quantizer = &work->job->quantizer;
+    if (!quantizer->uniform)
+        return;
+    work->block_factors[0] = quantizer->uniform_factor;
+    work->block_multipliers[0] = quantizer->uniform_scale;
+    spread_blocks(work, 0, qg_min_size(QG_RUN, quantizer->grid.columns));
+}
+
+void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantize_counts *counts)
+{
+    const qg_quantizer *quantizer = &job->quantizer;
+    const qg_grid *grid = &quantizer->grid;
+    size_t blocks = blocks_in_tile(grid), count = grid->rows * grid->columns;
+    size_t height = quantizer->uniform ? 1 : grid->block_rows;
+    size_t width = quantizer->uniform ? QG_ELEMENTS_FOR_A_THREAD : blocks * grid->block_columns;
+    size_t bands = qg_divide_up(grid->rows, height), across = qg_divide_up(grid->columns, width);
+    size_t saturated = 0, flushed = 0, non_finite = 0;
+    if (quantizer->uniform && job->scales)
+        qg_store_scale(job->scales, quantizer->scaling.type, 0, quantizer->uniform_scale);
+#pragma omp parallel num_threads(qg_team_size(context, count / QG_ELEMENTS_FOR_A_THREAD)) reduction(+ : saturated, flushed, non_finite)
+    {
+        worker work = {.job = job,
+                       .kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_quant_kernels_for),
+                       .input_size = qg_type_size(job->input_type),
+                       .value_size = qg_type_size(job->value_type),
+                       .counting = counts != NULL,
+                       .streaming = count * qg_type_size(job->value_type) >= QG_STREAMING_BYTES};
+        start_worker(&work);
+#pragma omp for collapse(2) nowait
+        for (size_t band = 0; band < bands; band++) {
+            for (size_t step = 0; step < across; step++) {
+                tile part = {band * height,
+                             qg_min_size(height, grid->rows - band * height),
+                             step * width,
+                             qg_min_size(width, grid->columns - step * width),
+                             qg_min_size(blocks, grid->scale_columns - step * blocks),
+                             band * grid->scale_columns + step * blocks};
+                quantize_tile(&work, &part);
+            }
+        }
+        work.kernels->finish_streaming();
+        saturated += work.counts.saturated;
+        flushed += work.counts.flushed;
+        non_finite += work.counts.non_finite;
+    }
+    if (counts)
+        *counts = (qg_quantize_counts){counts->saturated + saturated, counts->flushed + flushed,
+                                       counts->non_finite + non_finite};
+}
+
+int32_t qg_cpu_amax(qg_context *context, const qg_tensor *input)
+{
+    const qg_quant_kernels *kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_quant_kernels_for);
+    size_t count = qg_count(&input->shape), size = qg_type_size(input->type);
+    int32_t amax = 0;
+#pragma omp parallel for num_threads(qg_team_size(context, count / QG_ELEMENTS_FOR_A_THREAD))                \
+    reduction(max                                                                                            \
+              : amax)
+    for (size_t first = 0; first < count; first += QG_ELEMENTS_FOR_A_THREAD)
+        amax = qg_max(amax, kernels->amax((const char *)input->data + first * size, input->type,
+                                          qg_min_size(QG_ELEMENTS_FOR_A_THREAD, count - first)));
+    return amax;
+}
