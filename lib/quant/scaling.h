@@ -105,6 +105,10 @@ QG_INLINE float qg_block_multiplier(qg_decoding decoding, float scale)
 /* The product, rounded to odd, so that rounding it again to bf16 or fp16 equals rounding once. */
 QG_INLINE float qg_product_to_odd(float a, float b)
 {
+#ifdef __CUDA_ARCH__
+    float up = __fmul_ru(a, b);
+    return qg_bits(up) & 1 ? up : __fmul_rd(a, b);
+#else
     float product = a * b;
     /* Lifting a small product keeps its rounding error from underflowing. */
     float lift =
@@ -113,6 +117,7 @@ QG_INLINE float qg_product_to_odd(float a, float b)
     int32_t inexact = (error != 0) & (qg_magnitude_bits(product) < QG_INFINITY_BITS);
     int32_t overshot = (int32_t)((uint32_t)(qg_bits(error) ^ qg_bits(product)) >> 31);
     return qg_float((qg_bits(product) - (inexact & overshot)) | inexact);
+#endif
 }
 
 /* Ready for rounding to a 16-bit type. */
