@@ -4,6 +4,7 @@
 
 #include "quantgap/analysis.h"
 #include "quantgap/attn.h"
+#include "quantgap/attn_analysis.h"
 #include "quantgap/core.h"
 #include "quantgap/explain.h"
 #include "quantgap/fakequant.h"

@@ -51,6 +51,10 @@ QG_API qg_status qg_recipe_parse(qg_context *context, const char *spec, qg_recip
 QG_API const char *qg_recipe_name(size_t index);
 QG_API const char *qg_recipe_description(size_t index);
 
+/* Their keys, likewise. */
+QG_API const char *qg_recipe_key_name(size_t index);
+QG_API const char *qg_recipe_key_description(size_t index);
+
 /* Float64 throughout, from the inputs as they are. What the call allocates is float64. */
 QG_API qg_status qg_reference_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,
                                         const qg_tensor *v, const qg_attention_options *options,

@@ -15,6 +15,7 @@ typedef enum { QG_MASK_NONE, QG_MASK_CAUSAL, QG_MASK_WINDOW, QG_MASK_KINDS } qg_
 typedef struct {
     size_t batches, heads, kv_heads, queries, keys, dim;
     size_t rows; /* the queries computed for each head: all of them, or a sample */
+    size_t part_first, part_rows; /* the CPU can be asked for only these of them; otherwise 0 and `rows` */
     qg_strides q, kv, out;
     qg_shape out_shape, lse_shape; /* the log-sum-exp is [batches, heads, rows] */
     qg_mask_kind mask;             /* a mask that hides nothing is QG_MASK_NONE */

@@ -17,7 +17,7 @@ typedef struct {
 
 QG_INLINE size_t qg_rows_of_kv_head(const qg_attention_problem *problem)
 {
-    return problem->rows * (problem->heads / problem->kv_heads);
+    return problem->part_rows * (problem->heads / problem->kv_heads);
 }
 
 QG_INLINE size_t qg_count_runs(const qg_attention_problem *problem, size_t length)
@@ -37,7 +37,8 @@ QG_INLINE qg_row_run qg_run_at(const qg_attention_problem *problem, size_t lengt
 QG_INLINE qg_row qg_row_at(const qg_attention_problem *problem, qg_row_run run, size_t index)
 {
     size_t group = problem->heads / problem->kv_heads;
-    size_t row = (run.first + index) / group, head = run.kv_head * group + (run.first + index) % group;
+    size_t row = problem->part_first + (run.first + index) / group;
+    size_t head = run.kv_head * group + (run.first + index) % group;
     return (qg_row){head, qg_query_of_row(problem->queries, problem->rows, row),
                     qg_token_offset(problem->out, run.batch, head, row),
                     (run.batch * problem->heads + head) * problem->rows + row};

@@ -1,0 +1,139 @@
+/* The recipes, as read from each kernel's source. docs/attention.md names the versions. */
+#include "attn/recipes.h"
+
+#include "attn/scaling.h"
+
+static const qg_tile_table fa3_16_bit_tiles = {
+    {192, 192, 128, 128, 128}, {{192, 144, 176, 112, 80}, {128, 144, 128, 112, 80}, {128, 128, 128, 96, 64}}};
+static const qg_tile_table fa3_fp8_tiles = {
+    {192, 192, 128, 128, 128},
+    {{160, 128, 224, 160, 128}, {160, 128, 224, 160, 128}, {160, 128, 224, 160, 64}}};
+static const qg_tile_table vllm_tiles = {
+    {192, 192, 128, 128, 128},
+    {{128, 128, 192, 160, 128}, {128, 128, 192, 160, 128}, {128, 128, 192, 160, 64}}};
+static const qg_tile_table lite_int8_tiles = {
+    {192, 192, 192, 128, 128}, {{192, 128, 128, 80, 80}, {128, 128, 128, 80, 80}, {128, 128, 128, 80, 80}}};
+
+#define ALL_IN(format, sharing)                                                                              \
+    .q = {format, sharing}, .k = {format, sharing}, .v = {format, sharing}, .p = format
+#define FA4_LOOP .tile_queries = 128, .tile_keys = 128, .cubic = QG_CUBIC_ALWAYS, .sum_order = QG_SUM_COLUMNS
+
+static const qg_recipe_row recipes[] = {
+    {"fa3-bf16",
+     "FlashAttention-3 in bf16",
+     "h100",
+     256,
+     &fa3_16_bit_tiles,
+     {QG_BF16, ALL_IN(QG_HELD_BF16, QG_SHARE_NONE)}},
+    {"fa3-fp16",
+     "FlashAttention-3 in fp16",
+     "h100",
+     0,
+     &fa3_16_bit_tiles,
+     {QG_FP16, ALL_IN(QG_HELD_FP16, QG_SHARE_NONE)}},
+    {"fa3-e4m3",
+     "FlashAttention-3 in FP8, with one descale for each KV head",
+     "h100",
+     256,
+     &fa3_fp8_tiles,
+     {QG_BF16, ALL_IN(QG_HELD_E4M3, QG_SHARE_HEAD), .offset = 8}},
+    {"vllm-e4m3",
+     "vLLM's FlashAttention-3 in FP8, which adds each tile in float32",
+     "h100",
+     0,
+     &vllm_tiles,
+     {QG_BF16, ALL_IN(QG_HELD_E4M3, QG_SHARE_HEAD), .offset = 8, .accumulation = QG_PV_PROMOTED}},
+    {"fa4-bf16",
+     "FlashAttention-4 in bf16",
+     "b200",
+     0,
+     NULL,
+     {QG_BF16, ALL_IN(QG_HELD_BF16, QG_SHARE_NONE), FA4_LOOP, .threshold = 8}},
+    {"fa4-e4m3",
+     "FlashAttention-4 in e4m3",
+     "b200",
+     0,
+     NULL,
+     {QG_BF16, ALL_IN(QG_HELD_E4M3, QG_SHARE_HEAD), FA4_LOOP, .offset = 8}},
+    {"fa4-e5m2",
+     "FlashAttention-4 in e5m2",
+     "b200",
+     0,
+     NULL,
+     {QG_BF16, ALL_IN(QG_HELD_E5M2, QG_SHARE_HEAD), FA4_LOOP, .offset = 8}},
+    {"fa4-nvfp4",
+     "FastVideo's FlashAttention-4: NVFP4 Q and K, bf16 P and V",
+     "b200",
+     0,
+     NULL,
+     {QG_BF16, .q = {QG_HELD_NVFP4, QG_SHARE_NONE, QG_RULE_FLASHINFER},
+      .k = {QG_HELD_NVFP4, QG_SHARE_NONE, QG_RULE_FLASHINFER}, .v = {QG_HELD_BF16}, .p = QG_HELD_BF16,
+      FA4_LOOP}},
+    {"lite-bf16",
+     "LiteAttention in bf16, without skipping",
+     "h100",
+     0,
+     &fa3_16_bit_tiles,
+     {QG_BF16, ALL_IN(QG_HELD_BF16, QG_SHARE_NONE)}},
+    {"lite-int8",
+     "LiteAttention: INT8 Q and K by tile, bf16 P and V, without skipping",
+     "h100",
+     0,
+     &lite_int8_tiles,
+     {QG_BF16, .q = {QG_HELD_INT8, QG_SHARE_TILE, QG_RULE_LITE_Q},
+      .k = {QG_HELD_INT8, QG_SHARE_TILE, QG_RULE_LITE_K, QG_SMOOTH_F32}, .v = {QG_HELD_BF16},
+      .p = QG_HELD_BF16, .max_domain = QG_MAX_OF_LOGITS}},
+    {"sage1",
+     "SageAttention: INT8 Q and K by tile, fp16 P and V with an fp16 accumulator",
+     "h100",
+     0,
+     NULL,
+     {QG_BF16, .q = {QG_HELD_INT8, QG_SHARE_TILE, QG_RULE_SAGE1_Q},
+      .k = {QG_HELD_INT8, QG_SHARE_TILE, QG_RULE_SAGE1, QG_SMOOTH_INPUT}, .v = {QG_HELD_FP16},
+      .p = QG_HELD_FP16, .tile_queries = 128, .tile_keys = 64, .first_to_last = true,
+      .max_domain = QG_MAX_OF_LOGITS, .accumulation = QG_PV_FP16}},
+    {"sage2",
+     "SageAttention2 on Hopper: INT8 Q and K by thread, e4m3 P and V",
+     "h100",
+     128,
+     NULL,
+     {QG_BF16, .q = {QG_HELD_INT8, QG_SHARE_THREAD, QG_RULE_SAGE2},
+      .k = {QG_HELD_INT8, QG_SHARE_THREAD, QG_RULE_SAGE2, QG_SMOOTH_INPUT},
+      .v = {QG_HELD_E4M3, QG_SHARE_CHANNEL, QG_RULE_SAGE2_V}, .p = QG_HELD_E4M3, .tile_queries = 64,
+      .tile_keys = 128, .first_to_last = true, .max_domain = QG_MAX_OF_LOGITS, .offset = 8.807f,
+      .scales_last_tile = true, .sum_order = QG_SUM_QUADS, .accumulation = QG_PV_PROMOTED}},
+    {"sage3",
+     "SageAttention3: NVFP4 throughout, with Q and K smoothed",
+     "rtx5090",
+     0,
+     NULL,
+     {QG_BF16, .q = {QG_HELD_NVFP4, .smoothing = QG_SMOOTH_INPUT},
+      .k = {QG_HELD_NVFP4, .smoothing = QG_SMOOTH_INPUT}, .v = {QG_HELD_NVFP4}, .p = QG_HELD_NVFP4,
+      .tile_queries = 128, .tile_keys = 128, .offset = QG_LOG2_2688, .accumulation = QG_PV_PROMOTED}},
+    {"quantgap-int8",
+     "ours: rotated INT8 Q, K and V, and uint8 P against each tile's maximum",
+     "h100",
+     0,
+     NULL,
+     {QG_BF16, .q = {QG_HELD_INT8, QG_SHARE_TOKEN, QG_RULE_MULTIPLY, QG_SMOOTH_NONE, true},
+      .k = {QG_HELD_INT8, QG_SHARE_THREAD, QG_RULE_MULTIPLY, QG_SMOOTH_F32, true},
+      .v = {QG_HELD_INT8, QG_SHARE_CHANNEL, QG_RULE_MULTIPLY, QG_SMOOTH_NONE, true}, .p = QG_HELD_UINT8,
+      .tile_queries = 128, .tile_keys = 128, .first_to_last = true, .max_domain = QG_MAX_OF_LOGITS,
+      .offset = QG_LOG2_255, .threshold = 8, .tile_relative = true, .sums_rounded = true,
+      .accumulation = QG_PV_PROMOTED, .value_bias = 128, .first_key_apart = true}},
+};
+
+const qg_recipe_row *qg_recipe_row_at(size_t index)
+{
+    return index < QG_LENGTH(recipes) ? &recipes[index] : NULL;
+}
+
+const char *qg_recipe_name(size_t index)
+{
+    return index < QG_LENGTH(recipes) ? recipes[index].name : NULL;
+}
+
+const char *qg_recipe_description(size_t index)
+{
+    return index < QG_LENGTH(recipes) ? recipes[index].description : NULL;
+}

@@ -1,0 +1,244 @@
+#include "attn/tile.h"
+
+#include "attn/operand.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define FOR_EACH_LANE(lane) _Pragma("omp simd") for (size_t lane = 0; (lane) < QG_LANES; (lane)++)
+
+static void narrow(qg_adder_kind kind, size_t rows, void *results)
+{
+    for (size_t row = 0; row < rows && kind == QG_ADDER_INTEGER; row++) {
+        float *values = (float *)results + row * QG_LANES;
+        FOR_EACH_LANE(lane) values[lane] = (float)qg_bits(values[lane]);
+    }
+    for (size_t row = 0; row < rows && kind == QG_ADDER_EXACT; row++) {
+        double wide[QG_LANES];
+        qg_lanes values;
+        memcpy(wide, (char *)results + row * sizeof wide, sizeof wide);
+        FOR_EACH_LANE(lane) values[lane] = (float)wide[lane];
+        memcpy((char *)results + row * sizeof values, values, sizeof values);
+    }
+}
+
+/* Which features a tile needs. As constants, they leave the loops of a plain tile free of the others' work.
+ */
+typedef struct {
+    bool hides, decodes_first;
+} features;
+
+QG_INLINE int32_t is_visible(features uses, const qg_query_lanes *lanes, size_t lane, size_t key)
+{
+    return (uses.hides == 0) | (((int32_t)key >= lanes->begin[lane]) & ((int32_t)key < lanes->end[lane]));
+}
+
+QG_INLINE qg_score_scale scale_of(features uses, const qg_query_lanes *lanes, size_t lane, float key_decode,
+                                  float factor)
+{
+    return (qg_score_scale){lanes->decode[lane] * key_decode, factor,
+                            uses.decodes_first ? lanes->decodes_first[lane] : 0};
+}
+
+QG_INLINE void find_top(features uses, qg_max_domain domain, const qg_tile *tile, const qg_query_lanes *lanes,
+                        float *restrict top)
+{
+    float factor = qg_softmax_factor(tile->plan), offset = tile->plan->kernel.offset;
+    FOR_EACH_LANE(lane) top[lane] = -INFINITY;
+    for (size_t key = 0; key < tile->keys; key++) {
+        const float *scores = tile->scores[key];
+        float key_decode = tile->key_decodes[key];
+        size_t position = tile->first_key + key;
+        FOR_EACH_LANE(lane)
+        {
+            float value =
+                qg_comparable(domain, offset, scores[lane], scale_of(uses, lanes, lane, key_decode, factor));
+            float shown = qg_choose(is_visible(uses, lanes, lane, position), value, -INFINITY),
+                  before = top[lane];
+            top[lane] = shown > before ? shown : before;
+        }
+    }
+}
+
+static void begin_tile(const qg_tile *tile, const float *top, qg_query_lanes *lanes, float *restrict bias)
+{
+    qg_kernel_plan kernel = tile->plan->kernel;
+    float factor = qg_softmax_factor(tile->plan), key_decode = tile->key_decodes[0];
+    FOR_EACH_LANE(lane)
+    {
+        qg_tile_step step = qg_begin_tile(&kernel, lanes->maximum[lane], top[lane],
+                                          factor * (lanes->decode[lane] * key_decode));
+        lanes->maximum[lane] = step.maximum;
+        lanes->rescale[lane] = step.rescale;
+        lanes->weight[lane] = step.weight;
+        bias[lane] = step.bias;
+    }
+}
+
+/* Compilers turn a loop over a table into scalar loads. */
+QG_INLINE void look_up(const int32_t table[QG_EX2_PIECES], const int32_t *pieces, int32_t *restrict entries)
+{
+#if defined(__AVX512F__)
+    for (size_t lane = 0; lane < QG_LANES; lane += 16) {
+        __m512i index = _mm512_load_si512(pieces + lane);
+        __m512i low =
+            _mm512_permutex2var_epi32(_mm512_loadu_si512(table), index, _mm512_loadu_si512(table + 16));
+        __m512i high =
+            _mm512_permutex2var_epi32(_mm512_loadu_si512(table + 32), index, _mm512_loadu_si512(table + 48));
+        __mmask16 is_high = _mm512_test_epi32_mask(index, _mm512_set1_epi32(32));
+        _mm512_store_si512(entries + lane, _mm512_mask_blend_epi32(is_high, low, high));
+    }
+#elif defined(__AVX2__)
+    for (size_t lane = 0; lane < QG_LANES; lane += 8)
+        _mm256_store_si256(
+            (__m256i *)(entries + lane),
+            _mm256_i32gather_epi32(table, _mm256_load_si256((const __m256i *)(pieces + lane)), 4));
+#else
+    for (size_t lane = 0; lane < QG_LANES; lane++)
+        entries[lane] = table[pieces[lane]];
+#endif
+}
+
+QG_INLINE void exponentiate_key(features uses, const qg_tile *tile, size_t key, const qg_query_lanes *lanes,
+                                const float *bias)
+{
+    float *restrict weights = tile->scores[key];
+    float factor = qg_softmax_factor(tile->plan), key_decode = tile->key_decodes[key];
+    size_t position = tile->first_key + key;
+    alignas(64) qg_lanes logits;
+    alignas(64) int32_t fixed[QG_LANES], pieces[QG_LANES], constants[QG_LANES], slopes[QG_LANES];
+    FOR_EACH_LANE(lane)
+    {
+        float logit = qg_logit(weights[lane], scale_of(uses, lanes, lane, key_decode, factor), -bias[lane]);
+        logits[lane] = qg_choose(is_visible(uses, lanes, lane, position), logit, -INFINITY);
+        fixed[lane] = qg_ex2_fixed(logits[lane]);
+        pieces[lane] = qg_ex2_piece(fixed[lane]);
+    }
+    look_up(qg_ex2_constants(), pieces, constants);
+    look_up(qg_ex2_slopes(), pieces, slopes);
+    FOR_EACH_LANE(lane)
+    weights[lane] = qg_ex2_evaluate(logits[lane], fixed[lane], constants[lane], slopes[lane]);
+    if (qg_is_cubic_column(tile->plan, key)) {
+        FOR_EACH_LANE(lane)
+        weights[lane] = qg_choose(lanes->takes_cubic[lane], qg_ex2_cubic(logits[lane]), weights[lane]);
+    }
+}
+
+QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *lanes)
+{
+    alignas(64) qg_lanes top, bias;
+    if (tile->plan->kernel.max_domain == QG_MAX_OF_SCORES)
+        find_top(uses, QG_MAX_OF_SCORES, tile, lanes, top);
+    else
+        find_top(uses, QG_MAX_OF_LOGITS, tile, lanes, top);
+    begin_tile(tile, top, lanes, bias);
+    for (size_t key = 0; key < tile->keys; key++)
+        exponentiate_key(uses, tile, key, lanes, bias);
+}
+
+/* `block` is 0 unless the weights are codes that still lack their block scales. */
+static void add_weights(const qg_tile *tile, size_t first, size_t end, size_t block, qg_lanes *restrict sums)
+{
+    for (size_t key = first; key < end; key++) {
+        float *restrict sum = sums[qg_partial_of(tile->plan->kernel.sum_order, key)];
+        const float *weights = tile->scores[key];
+        if (block) {
+            const float *scales = tile->block_scales[key / block];
+            FOR_EACH_LANE(lane) sum[lane] += weights[lane] * scales[lane];
+        } else {
+            FOR_EACH_LANE(lane) sum[lane] += weights[lane];
+        }
+    }
+}
+
+static void sum_weights(const qg_tile *tile, size_t block, qg_query_lanes *lanes)
+{
+    const qg_kernel_plan *kernel = &tile->plan->kernel;
+    size_t partials = kernel->sum_order == QG_SUM_COLUMNS ? 8 : 4;
+    size_t span = kernel->tile_relative ? tile->keys : kernel->sum_order == QG_SUM_QUADS ? 16 : 0;
+    for (size_t i = 0; i < partials; i++)
+        FOR_EACH_LANE(lane) lanes->sums[i][lane] *= lanes->rescale[lane];
+    if (!span)
+        add_weights(tile, 0, tile->keys, block, lanes->sums);
+    for (size_t first = 0; span && first < tile->keys; first += span) {
+        alignas(64) qg_lanes of_span[QG_PARTIAL_SUMS];
+        memset(of_span, 0, partials * sizeof *of_span);
+        add_weights(tile, first, qg_min_size(first + span, tile->keys), block, of_span);
+        for (size_t i = 0; i < partials; i++)
+            FOR_EACH_LANE(lane)
+        lanes->sums[i][lane] = qg_add_tile(lanes->sums[i][lane], 1, of_span[i][lane], lanes->weight[lane]);
+    }
+}
+
+static size_t count_above(const float *weights, size_t count, float limit)
+{
+    int32_t above = 0;
+#pragma omp simd reduction(+ : above)
+    for (size_t i = 0; i < count; i++)
+        above += weights[i] > limit;
+    return (size_t)above;
+}
+
+/* Above this, the nearest value would have been beyond the format's largest. */
+static float saturation_limit(qg_held held)
+{
+    static const float limits[QG_HELD_COUNT] = {
+        [QG_HELD_FP16] = 65520, [QG_HELD_E4M3] = 464,     [QG_HELD_E5M2] = 61440,   [QG_HELD_INT8] = 127.5f,
+        [QG_HELD_INT4] = 7.5f,  [QG_HELD_UINT8] = 255.5f, [QG_HELD_NVFP4] = 6 * 464};
+    return limits[held];
+}
+
+static void round_weights(qg_tile *tile, size_t visible)
+{
+    const qg_attention_plan *plan = tile->plan;
+    qg_held held = plan->kernel.p;
+    float *weights = (float *)tile->scores, limit = saturation_limit(held);
+    size_t count = tile->keys * QG_LANES;
+    if (limit != 0)
+        tile->counts.saturated += count_above(weights, count, limit);
+    if (qg_format_of(held).block)
+        qg_encode_columns(held, true, plan->values.expanded, tile->keys, QG_LANES, weights,
+                          (float *)tile->block_scales);
+    else
+        qg_round_values(held, count, weights);
+    tile->counts.visible += visible;
+    tile->counts.underflowed += visible - count_above(weights, count, 0);
+}
+
+static void weigh(qg_tile *tile, qg_query_lanes *lanes)
+{
+    const qg_attention_plan *plan = tile->plan;
+    int32_t first = (int32_t)tile->first_key, end = first + (int32_t)tile->keys, visible = 0,
+            any_decodes_first = 0;
+    for (size_t lane = 0; lane < QG_LANES; lane++) {
+        visible += qg_max(qg_min(end, lanes->end[lane]) - qg_max(first, lanes->begin[lane]), 0);
+        any_decodes_first |= lanes->decodes_first[lane];
+    }
+    if (any_decodes_first || (size_t)visible < tile->keys * QG_LANES)
+        exponentiate((features){true, true}, tile, lanes);
+    else
+        exponentiate((features){false, false}, tile, lanes);
+    if (!plan->kernel.sums_rounded)
+        sum_weights(tile, 0, lanes);
+    round_weights(tile, (size_t)visible);
+    if (plan->kernel.sums_rounded)
+        sum_weights(tile, plan->values.expanded ? 0 : qg_format_of(plan->kernel.p).block, lanes);
+}
+
+static void accumulate(const qg_query_lanes *lanes, size_t channels, qg_lanes *restrict outputs,
+                       qg_lanes *restrict products, float decode)
+{
+    for (size_t channel = 0; channel < channels; channel++) {
+        float *output = outputs[channel];
+        if (products) {
+            FOR_EACH_LANE(lane)
+            output[lane] = qg_add_tile(output[lane], lanes->rescale[lane], products[channel][lane],
+                                       lanes->weight[lane] * decode);
+        } else {
+            FOR_EACH_LANE(lane) output[lane] *= lanes->rescale[lane];
+        }
+    }
+}
+
+const qg_tile_functions QG_FOR_THIS_ISA(qg_tile_steps) = {narrow, weigh, accumulate};
