@@ -27,4 +27,8 @@ void qg_load_doubles(const qg_tensor *tensor, size_t first, size_t count, double
 void qg_store_floats(const qg_tensor *tensor, size_t first, size_t count, const float *values);
 void qg_store_doubles(const qg_tensor *tensor, size_t first, size_t count, const double *values);
 
+/* qg_tensor_swap_axes() for elements of any size, unchecked. `shape` is the input's. */
+void qg_swap_axes(const qg_context *context, const void *input, void *output, const qg_shape *shape,
+                  size_t element_bytes, size_t first, size_t second);
+
 #endif

@@ -1,5 +1,5 @@
-/* What one scale of a checkpoint covers. Shapes alone do not say: 1000 rows with 8 scales are blocks of 128 with
- * a short last one, not blocks of 125. */
+/* What one scale of a checkpoint covers. Shapes alone do not say: 1000 rows with 8 scales are blocks of 128
+ * with a short last one, not blocks of 125. */
 #include "io/descriptor.h"
 #include "io/safetensors.h"
 
@@ -33,7 +33,8 @@ static void collect_blocks(qg_stated_blocks *stated, json_t *object, bool is_ins
             state(stated, 1, size);
             state(stated, size, size); /* ModelOpt's FP8 blocks */
         } else if (!strstr(key, "activations") && !strstr(key, "kv_cache")) {
-            collect_blocks(stated, value, is_inside || strstr(key, "quantization") || strstr(key, "compression"));
+            collect_blocks(stated, value,
+                           is_inside || strstr(key, "quantization") || strstr(key, "compression"));
         }
     }
 }
@@ -45,7 +46,8 @@ static void replace_with_number(char *text, size_t size, const char *word)
         memset(at, '1', strlen(word));
 }
 
-static qg_status load_config(qg_context *context, qg_source *source, const char *name, qg_stated_blocks *stated)
+static qg_status load_config(qg_context *context, qg_source *source, const char *name,
+                             qg_stated_blocks *stated)
 {
     const char *path = qg_source_beside(source, source->path, name);
     if (!qg_source_use(source, path))
@@ -60,7 +62,8 @@ static qg_status load_config(qg_context *context, qg_source *source, const char 
         json_error_t error;
         json_t *config = json_loadb(text, head.file_size, 0, &error);
         if (!config)
-            status = QG_FAIL(context, QG_BAD_DATA, "'%s' is not valid JSON: line %d: %s", path, error.line, error.text);
+            status = QG_FAIL(context, QG_BAD_DATA, "'%s' is not valid JSON: line %d: %s", path, error.line,
+                             error.text);
         collect_blocks(stated, config, false);
         json_decref(config);
     }
@@ -73,7 +76,8 @@ static bool try_block(qg_scaled_weight *weight, size_t rows, size_t columns)
     if (qg_divide_up(weight->matrix.rows, rows) != weight->grid.rows ||
         qg_divide_up(weight->matrix.columns, columns) != weight->grid.columns)
         return false;
-    weight->block = (qg_extent){qg_min_size(rows, weight->matrix.rows), qg_min_size(columns, weight->matrix.columns)};
+    weight->block =
+        (qg_extent){qg_min_size(rows, weight->matrix.rows), qg_min_size(columns, weight->matrix.columns)};
     return true;
 }
 
@@ -104,14 +108,17 @@ static bool try_convention(qg_scaled_weight *weight, bool is_any_stated)
         return true;
     bool is_float = qg_is_floating(weight->element), is_fp8 = is_float && weight->element->element.bits == 8;
     size_t rows = weight->matrix.rows, columns = weight->matrix.columns;
-    if ((is_fp8 || !is_float) && (try_block(weight, 1, columns) || try_block(weight, rows, columns) || try_block(weight, rows, 1)))
+    if ((is_fp8 || !is_float) &&
+        (try_block(weight, 1, columns) || try_block(weight, rows, columns) || try_block(weight, rows, 1)))
         return true;
     if (is_any_stated)
         return false;
-    return (is_fp8 && (try_block(weight, FP8_BLOCK, FP8_BLOCK) || try_block(weight, 1, FP8_BLOCK))) || try_exact_block(weight);
+    return (is_fp8 && (try_block(weight, FP8_BLOCK, FP8_BLOCK) || try_block(weight, 1, FP8_BLOCK))) ||
+           try_exact_block(weight);
 }
 
-qg_status qg_find_block(qg_context *context, qg_source *source, qg_stated_blocks *stated, qg_scaled_weight *weight)
+qg_status qg_find_block(qg_context *context, qg_source *source, qg_stated_blocks *stated,
+                        qg_scaled_weight *weight)
 {
     if (!stated->is_loaded) {
         QG_TRY(load_config(context, source, "config.json", stated));
@@ -123,7 +130,8 @@ qg_status qg_find_block(qg_context *context, qg_source *source, qg_stated_blocks
         return QG_OK;
     return QG_FAIL(context, QG_BAD_DATA, "it has %zux%zu scales for %zux%zu values, %s", weight->grid.rows,
                    weight->grid.columns, weight->matrix.rows, weight->matrix.columns,
-                   fitting         ? "which fit more than one block size of the model's config"
-                   : stated->count ? "which fit no block size of the model's config"
-                                   : "which fit no usual block size: put the model's config.json beside the file");
+                   fitting ? "which fit more than one block size of the model's config"
+                   : stated->count
+                       ? "which fit no block size of the model's config"
+                       : "which fit no usual block size: put the model's config.json beside the file");
 }

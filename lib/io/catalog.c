@@ -120,15 +120,16 @@ qg_status qg_source_sort(qg_context *context, qg_source *source)
         qsort(items, source->item_count, sizeof *items, compare_keys);
     for (size_t i = 1; items && i < source->item_count; i++)
         if (strcmp(items[i - 1].key, items[i].key) == 0)
-            return QG_FAIL(context, QG_BAD_DATA, "two tensors are called '%s', in '%s' and in '%s'", items[i].key,
-                           items[i - 1].path, items[i].path);
+            return QG_FAIL(context, QG_BAD_DATA, "two tensors are called '%s', in '%s' and in '%s'",
+                           items[i].key, items[i - 1].path, items[i].path);
     return QG_OK;
 }
 
 qg_item *qg_source_find(const qg_source *source, const char *key)
 {
     qg_item wanted = {.key = key};
-    return source->items ? bsearch(&wanted, source->items, source->item_count, sizeof wanted, compare_keys) : NULL;
+    return source->items ? bsearch(&wanted, source->items, source->item_count, sizeof wanted, compare_keys)
+                         : NULL;
 }
 
 /* The characters shared at the start and at the end, so that both a typo and a missing prefix rank high. */
@@ -178,7 +179,8 @@ qg_status qg_source_lacks(qg_context *context, const qg_source *source, const ch
         if (!entry->skipped || source->items[i].fault)
             consider(&list, entry->name, likeness(entry->name, name));
     }
-    return QG_FAIL(context, QG_BAD_DATA, "'%s' has no tensor '%s'; it has %s", source->path, name, describe(&list));
+    return QG_FAIL(context, QG_BAD_DATA, "'%s' has no tensor '%s'; it has %s", source->path, name,
+                   describe(&list));
 }
 
 qg_status qg_source_single(qg_context *context, const qg_source *source, size_t *index)
@@ -192,8 +194,8 @@ qg_status qg_source_single(qg_context *context, const qg_source *source, size_t 
     }
     if (list.seen == 1)
         return QG_OK;
-    return QG_FAIL(context, QG_BAD_DATA, "'%s' has %zu tensors: name one, as FILE:NAME, from %s", source->path,
-                   list.seen, describe(&list));
+    return QG_FAIL(context, QG_BAD_DATA, "'%s' has %zu tensors: name one, as FILE:NAME, from %s",
+                   source->path, list.seen, describe(&list));
 }
 
 static qg_status refuse_skipped(qg_context *context, const qg_item *item)

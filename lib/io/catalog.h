@@ -84,10 +84,12 @@ qg_status qg_probe_file(qg_context *context, qg_source *source, const char *path
 qg_status qg_refuse_pickle(qg_context *context, const char *path);
 
 /* Reads an item whose bytes lie as they are at item->position. */
-qg_status qg_read_stored(qg_context *context, const qg_source *source, const qg_item *item, qg_tensor *tensor);
+qg_status qg_read_stored(qg_context *context, const qg_source *source, const qg_item *item,
+                         qg_tensor *tensor);
 
 /* Makes `tensor` from an item's bytes, which `fetch` must put at `data`. */
-typedef qg_status qg_fetch_function(qg_context *context, const qg_source *source, const qg_item *item, void *data);
+typedef qg_status qg_fetch_function(qg_context *context, const qg_source *source, const qg_item *item,
+                                    void *data);
 qg_status qg_read_through(qg_context *context, const qg_source *source, const qg_item *item,
                           qg_fetch_function *fetch, qg_tensor *tensor);
 

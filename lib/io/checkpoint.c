@@ -4,7 +4,8 @@
 
 #include <jansson.h>
 
-static qg_status read_tensor(qg_context *context, const qg_source *source, const qg_item *item, qg_tensor *tensor)
+static qg_status read_tensor(qg_context *context, const qg_source *source, const qg_item *item,
+                             qg_tensor *tensor)
 {
     return (item->scaled ? qg_read_scaled_weight : qg_read_stored)(context, source, item, tensor);
 }
@@ -19,8 +20,8 @@ static void list_shard(qg_context *context, qg_source *source, const char *shard
     source->out_of_memory |= json_object_set_new_nocheck(faults, shard, fault) != 0;
 }
 
-/* A shard that is missing or damaged matters only if one of its tensors is wanted, so each gets a stand-in with
- * the fault. */
+/* A shard that is missing or damaged matters only if one of its tensors is wanted, so each gets a stand-in
+ * with the fault. */
 static qg_status add_stand_ins(qg_context *context, qg_source *source, json_t *shard_of, const json_t *faults)
 {
     qg_source listed = *source;
@@ -34,8 +35,9 @@ static qg_status add_stand_ins(qg_context *context, qg_source *source, json_t *s
         const char *fault = json_string_value(json_object_get(faults, json_string_value(shard)));
         qg_item item = {.key = key, .encoding = qg_encoding_of(QG_STORED_UNKNOWN)};
         item.path = qg_source_beside(source, source->path, json_string_value(shard));
-        item.fault = fault ? qg_source_text(source, "%s", fault)
-                           : qg_source_text(source, "'%s' lacks '%s', which its index puts there", item.path, key);
+        item.fault =
+            fault ? qg_source_text(source, "%s", fault)
+                  : qg_source_text(source, "'%s' lacks '%s', which its index puts there", item.path, key);
         QG_TRY(qg_source_add(context, source, item));
     }
     return QG_OK;
@@ -66,7 +68,8 @@ static qg_status load_index(qg_context *context, const char *path, json_t **shar
     json_error_t error;
     json_t *index = json_load_file(path, 0, &error);
     if (!index)
-        return QG_FAIL(context, QG_BAD_DATA, "'%s' is not valid JSON: line %d: %s", path, error.line, error.text);
+        return QG_FAIL(context, QG_BAD_DATA, "'%s' is not valid JSON: line %d: %s", path, error.line,
+                       error.text);
     *shard_of = json_incref(json_object_get(index, "weight_map"));
     json_decref(index);
     bool is_valid = json_is_object(*shard_of);
@@ -79,10 +82,12 @@ static qg_status load_index(qg_context *context, const char *path, json_t **shar
     if (is_valid)
         return QG_OK;
     json_decref(*shard_of);
-    return QG_FAIL(context, QG_BAD_DATA, "'%s' is not a checkpoint's index: it has no weight_map of file names", path);
+    return QG_FAIL(context, QG_BAD_DATA,
+                   "'%s' is not a checkpoint's index: it has no weight_map of file names", path);
 }
 
-static qg_status join_and_choose(qg_context *context, qg_source *source, const char *name, const char *only_path)
+static qg_status join_and_choose(qg_context *context, qg_source *source, const char *name,
+                                 const char *only_path)
 {
     QG_TRY(qg_source_sort(context, source));
     qg_join_scaled_weights(context, source);
@@ -116,7 +121,8 @@ static qg_status list_sibling_shards(qg_context *context, qg_source *source)
     QG_TRY(load_index(context, index, &shard_of));
     const char *own_name = source->path + qg_folder_length(source->path);
     const char *indexed = json_string_value(json_object_get(shard_of, narrow->key));
-    qg_status status = indexed && strcmp(indexed, own_name) == 0 ? list_shards(context, source, shard_of, own_name) : QG_OK;
+    qg_status status =
+        indexed && strcmp(indexed, own_name) == 0 ? list_shards(context, source, shard_of, own_name) : QG_OK;
     json_decref(shard_of);
     return status;
 }

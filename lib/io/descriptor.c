@@ -40,7 +40,8 @@ qg_status qg_read_range(qg_context *context, const char *path, uint64_t offset, 
     size_t total = 0;
 #pragma omp parallel for num_threads(qg_team_size(context, size / PIECE)) reduction(max : error) reduction(+ : total)
     for (size_t first = 0; first < size; first += PIECE) {
-        ssize_t got = qg_read_at(descriptor, (char *)data + first, qg_min_size(PIECE, size - first), offset + first);
+        ssize_t got =
+            qg_read_at(descriptor, (char *)data + first, qg_min_size(PIECE, size - first), offset + first);
         if (got < 0)
             error = errno;
         else

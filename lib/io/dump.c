@@ -43,7 +43,8 @@ qg_link_name qg_dump_link_name(const char *text, size_t attempt)
         length--;
     qg_link_name name = {""};
     for (size_t i = 0; i < length; i++)
-        name.text[i] = (char)(text[i] == '/' || (unsigned char)text[i] < ' ' || text[i] == 0x7F ? '_' : text[i]);
+        name.text[i] =
+            (char)(text[i] == '/' || (unsigned char)text[i] < ' ' || text[i] == 0x7F ? '_' : text[i]);
     force_utf8(name.text);
     if (attempt > 1)
         snprintf(name.text + length, sizeof name.text - length, "_%zu", attempt);
@@ -77,7 +78,8 @@ static qg_status set_attribute(qg_context *context, qg_group *group, const char 
                                const void *value)
 {
     if (strcmp(key, "scale_factor") == 0 || strcmp(key, "add_offset") == 0)
-        return QG_FAIL(context, QG_BAD_ARGUMENT, "no attribute may be called '%s': xarray would apply it", key);
+        return QG_FAIL(context, QG_BAD_ARGUMENT, "no attribute may be called '%s': xarray would apply it",
+                       key);
     QG_TRY(qg_dump_status(context, group->dump));
     QG_QUIETLY(write_attribute(group, qg_dump_link_name(key, 1).text, type, value));
     return qg_dump_status(context, group->dump);
@@ -123,7 +125,8 @@ static qg_link_name create_group(qg_group *parent, const char *text)
     qg_dump *dump = parent->dump;
     hid_t above = qg_dump_note(dump, H5Gopen2(dump->file, parent->path, H5P_DEFAULT));
     qg_link_name name = qg_dump_free_name(above, text);
-    H5Gclose(qg_dump_note(dump, H5Gcreate2(above, name.text, dump->link_options, dump->group_options, H5P_DEFAULT)));
+    H5Gclose(qg_dump_note(
+        dump, H5Gcreate2(above, name.text, dump->link_options, dump->group_options, H5P_DEFAULT)));
     H5Gclose(above);
     return name;
 }

@@ -24,8 +24,8 @@ struct qg_dump {
     char path[];
 };
 
-/* Notes the cause if `result` is an HDF5 failure, and passes it on. Calls that are then given a bad identifier
- * just fail too, so a run of them needs one qg_dump_status() at its end. */
+/* Notes the cause if `result` is an HDF5 failure, and passes it on. Calls that are then given a bad
+ * identifier just fail too, so a run of them needs one qg_dump_status() at its end. */
 hid_t qg_dump_note(qg_dump *dump, hid_t result);
 qg_status qg_dump_status(qg_context *context, const qg_dump *dump);
 

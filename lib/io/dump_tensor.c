@@ -18,7 +18,8 @@ typedef struct {
 static hid_t create_dataset(qg_dump *dump, hid_t group, const char *name, hid_t type, const qg_shape *shape)
 {
     hid_t space = qg_hdf5_space(shape);
-    hid_t dataset = qg_dump_note(dump, H5Dcreate2(group, name, type, space, dump->link_options, dump->dataset_options, H5P_DEFAULT));
+    hid_t dataset = qg_dump_note(
+        dump, H5Dcreate2(group, name, type, space, dump->link_options, dump->dataset_options, H5P_DEFAULT));
     H5Sclose(space);
     return dataset;
 }
@@ -69,7 +70,8 @@ static void write_array(const qg_group *group, const array *what)
 {
     qg_dump *dump = group->dump;
     hid_t place = qg_dump_note(dump, H5Gopen2(dump->file, group->path, H5P_DEFAULT));
-    hid_t dataset = create_dataset(dump, place, qg_dump_free_name(place, what->name).text, what->type, &what->shape);
+    hid_t dataset =
+        create_dataset(dump, place, qg_dump_free_name(place, what->name).text, what->type, &what->shape);
     if (qg_count(&what->shape))
         qg_dump_note(dump, H5Dwrite(dataset, what->type, H5S_ALL, H5S_ALL, H5P_DEFAULT, what->data));
     for (size_t index = 0; index < what->shape.rank && !dump->sink.error; index++) {
@@ -103,21 +105,24 @@ static qg_status dump_array(qg_context *context, const qg_group *group, array wh
     return qg_dump_status(context, group->dump);
 }
 
-static qg_status complete_axes(qg_context *context, const qg_axes *given, const qg_shape *shape, qg_axes *axes)
+static qg_status complete_axes(qg_context *context, const qg_axes *given, const qg_shape *shape,
+                               qg_axes *axes)
 {
-    static const char *const unnamed[QG_MAX_RANK] = {"axis0", "axis1", "axis2", "axis3", "axis4", "axis5", "axis6", "axis7"};
+    static const char *const unnamed[QG_MAX_RANK] = {"axis0", "axis1", "axis2", "axis3",
+                                                     "axis4", "axis5", "axis6", "axis7"};
     *axes = given ? *given : (qg_axes){0};
     size_t first = axes->swap[0], second = axes->swap[1];
     if (first != second && qg_max_size(first, second) >= shape->rank)
-        return QG_FAIL(context, QG_BAD_ARGUMENT, "cannot exchange axes %zu and %zu of a %s tensor", first, second,
-                       qg_describe_shape(shape).text);
+        return QG_FAIL(context, QG_BAD_ARGUMENT, "cannot exchange axes %zu and %zu of a %s tensor", first,
+                       second, qg_describe_shape(shape).text);
     for (size_t axis = 0; axis < QG_MAX_RANK; axis++)
         if (!axes->names[axis])
             axes->names[axis] = unnamed[axis == first ? second : axis == second ? first : axis];
     return QG_OK;
 }
 
-qg_status qg_dump_tensor(qg_context *context, qg_group *group, const char *name, const qg_tensor *tensor, const qg_axes *axes)
+qg_status qg_dump_tensor(qg_context *context, qg_group *group, const char *name, const qg_tensor *tensor,
+                         const qg_axes *axes)
 {
     QG_TRY(qg_check_host_tensor(context, tensor));
     array what = {name, tensor->data, H5T_NATIVE_FLOAT, sizeof(float), tensor->shape, {{0}, {0}}};
@@ -135,7 +140,8 @@ qg_status qg_dump_tensor(qg_context *context, qg_group *group, const char *name,
     return status;
 }
 
-static qg_status dump_values(qg_context *context, qg_group *group, const qg_quantized *quantized, const qg_axes *axes)
+static qg_status dump_values(qg_context *context, qg_group *group, const qg_quantized *quantized,
+                             const qg_axes *axes)
 {
     qg_tensor values = {0};
     qg_status status = qg_dequantize(context, quantized, &values);
@@ -145,7 +151,8 @@ static qg_status dump_values(qg_context *context, qg_group *group, const qg_quan
     return status;
 }
 
-static qg_status dump_codes(qg_context *context, qg_group *group, const qg_quantized *quantized, const qg_axes *axes)
+static qg_status dump_codes(qg_context *context, qg_group *group, const qg_quantized *quantized,
+                            const qg_axes *axes)
 {
     size_t size = qg_code_size(&quantized->format.element);
     hid_t type = size == 1 ? H5T_NATIVE_UINT8 : size == 2 ? H5T_NATIVE_UINT16 : H5T_NATIVE_UINT32;
@@ -178,7 +185,8 @@ static qg_shape scale_shape(const qg_quantized *quantized, qg_shape *block)
     return grid;
 }
 
-static qg_status spread_scales(qg_context *context, const qg_quantized *quantized, qg_shape grid, qg_tensor *spread)
+static qg_status spread_scales(qg_context *context, const qg_quantized *quantized, qg_shape grid,
+                               qg_tensor *spread)
 {
     QG_TRY(qg_tensor_create(context, QG_F32, grid, spread));
     if (!qg_count(&grid))
@@ -193,12 +201,14 @@ static qg_status spread_scales(qg_context *context, const qg_quantized *quantize
     return status;
 }
 
-static qg_status dump_scales(qg_context *context, qg_group *group, const qg_quantized *quantized, qg_axes axes)
+static qg_status dump_scales(qg_context *context, qg_group *group, const qg_quantized *quantized,
+                             qg_axes axes)
 {
     qg_shape block, grid = scale_shape(quantized, &block);
     qg_link_name names[QG_MAX_RANK];
     for (size_t axis = 0; axis < grid.rank; axis++) {
-        snprintf(names[axis].text, sizeof names[axis].text, "%s%s", axes.names[axis], block.sizes[axis] > 1 ? "_block" : "");
+        snprintf(names[axis].text, sizeof names[axis].text, "%s%s", axes.names[axis],
+                 block.sizes[axis] > 1 ? "_block" : "");
         axes.names[axis] = names[axis].text;
     }
     qg_tensor scales;
@@ -215,10 +225,12 @@ static qg_status dump_scales(qg_context *context, qg_group *group, const qg_quan
     return qg_dump_text(context, group, "block", qg_describe_shape(&block).text);
 }
 
-qg_status qg_dump_quantized(qg_context *context, qg_group *group, const qg_quantized *quantized, const qg_axes *axes)
+qg_status qg_dump_quantized(qg_context *context, qg_group *group, const qg_quantized *quantized,
+                            const qg_axes *axes)
 {
     if (quantized->memory != QG_HOST_MEMORY)
-        return QG_FAIL(context, QG_BAD_ARGUMENT, "a dump takes tensors in host memory: use qg_quantized_copy");
+        return QG_FAIL(context, QG_BAD_ARGUMENT,
+                       "a dump takes tensors in host memory: use qg_quantized_copy");
     qg_axes named;
     QG_TRY(complete_axes(context, axes, &quantized->shape, &named));
     QG_TRY(dump_values(context, group, quantized, &named));

@@ -73,14 +73,16 @@ qg_code_table qg_make_code_table(const qg_encoding *encoding)
         if (encoding->kind == QG_CODES_E8M0)
             table.values[byte] = qg_decode_e8m0(code);
         else if (qg_is_floating(encoding))
-            table.values[byte] = encoding->kind == QG_CODES_FNUZ && code == half ? NAN : qg_decode(&codec, code);
+            table.values[byte] =
+                encoding->kind == QG_CODES_FNUZ && code == half ? NAN : qg_decode(&codec, code);
         else
             table.values[byte] = (float)((encoding->kind == QG_CODES_SIGNED ? code ^ half : code) - half);
     }
     return table;
 }
 
-void qg_expand_codes(const qg_code_table *table, const uint8_t *restrict codes, size_t count, float *restrict values)
+void qg_expand_codes(const qg_code_table *table, const uint8_t *restrict codes, size_t count,
+                     float *restrict values)
 {
     size_t done = 0, bits = (size_t)table->bits;
     if (bits == 8) {

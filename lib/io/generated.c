@@ -16,7 +16,8 @@ bool qg_is_distribution(const char *text, size_t length)
     return false;
 }
 
-static qg_status generate(qg_context *context, const qg_source *source, const qg_item *item, qg_tensor *tensor)
+static qg_status generate(qg_context *context, const qg_source *source, const qg_item *item,
+                          qg_tensor *tensor)
 {
     const generator *wanted = source->state;
     return qg_random_tensor(context, wanted->distribution, wanted->seed, wanted->stream, item->entry.type,
@@ -37,8 +38,10 @@ static qg_status parse_shape(qg_context *context, char *text, qg_shape *shape)
 
 static qg_status parse(qg_context *context, char *text, qg_distribution *distribution, qg_item *item)
 {
-    static const qg_stored stored_as[] = {
-        [QG_F32] = QG_STORED_F32, [QG_F64] = QG_STORED_F64, [QG_BF16] = QG_STORED_BF16, [QG_FP16] = QG_STORED_FP16};
+    static const qg_stored stored_as[] = {[QG_F32] = QG_STORED_F32,
+                                          [QG_F64] = QG_STORED_F64,
+                                          [QG_BF16] = QG_STORED_BF16,
+                                          [QG_FP16] = QG_STORED_FP16};
     const char *name = strsep(&text, ":");
     char *shape = strsep(&text, ":");
     if (!shape)

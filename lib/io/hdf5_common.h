@@ -7,13 +7,13 @@
 #include <hdf5.h>
 
 /* Runs a statement without HDF5's printing of errors, then gives the host program its own setting back. */
-#define QG_QUIETLY(statement) \
-    do { \
-        H5E_BEGIN_TRY \
-        { \
-            statement; \
-        } \
-        H5E_END_TRY; \
+#define QG_QUIETLY(statement)                                                                                \
+    do {                                                                                                     \
+        H5E_BEGIN_TRY                                                                                        \
+        {                                                                                                    \
+            statement;                                                                                       \
+        }                                                                                                    \
+        H5E_END_TRY;                                                                                         \
     } while (0)
 
 typedef struct {

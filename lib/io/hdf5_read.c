@@ -33,7 +33,8 @@ static const qg_encoding *plain_encoding(hid_t type)
         return NULL;
     for (size_t i = 0; i < QG_LENGTH(layouts); i++)
         if (H5Tget_size(type) == layouts[i].size && exponent_bits == layouts[i].exponent_bits &&
-            mantissa_bits == layouts[i].mantissa_bits && H5Tget_ebias(type) == ((size_t)1 << (exponent_bits - 1)) - 1)
+            mantissa_bits == layouts[i].mantissa_bits &&
+            H5Tget_ebias(type) == ((size_t)1 << (exponent_bits - 1)) - 1)
             return qg_encoding_of(layouts[i].stored);
     return NULL;
 }
@@ -49,7 +50,8 @@ static void describe_type(qg_source *source, hid_t type, qg_item *item)
     } else if (kind == H5T_FLOAT) {
         item->big_endian = size > 1 && H5Tget_order(type) == H5T_ORDER_BE;
     } else if (kind == H5T_INTEGER) {
-        item->entry.stored = qg_source_text(source, "%sint%zu", H5Tget_sign(type) == H5T_SGN_NONE ? "u" : "", 8 * size);
+        item->entry.stored =
+            qg_source_text(source, "%sint%zu", H5Tget_sign(type) == H5T_SGN_NONE ? "u" : "", 8 * size);
     } else if (kind == H5T_OPAQUE) {
         item->entry.stored = qg_source_text(source, "V%zu", size);
         item->entry.skipped = qg_opaque_advice(size);
@@ -78,12 +80,14 @@ static void check_filters(qg_source *source, hid_t options, qg_item *item)
 {
     for (int i = 0; i < H5Pget_nfilters(options); i++) {
         char name[40] = "";
-        H5Z_filter_t filter = H5Pget_filter2(options, (unsigned)i, NULL, NULL, NULL, sizeof name - 1, name, NULL);
+        H5Z_filter_t filter =
+            H5Pget_filter2(options, (unsigned)i, NULL, NULL, NULL, sizeof name - 1, name, NULL);
         if (H5Zfilter_avail(filter) <= 0)
-            item->fault = qg_source_text(source,
-                                         "'%s' of '%s' needs HDF5 filter %d (%s), which is not installed: set "
-                                         "HDF5_PLUGIN_PATH to a folder with its plugin, or save with compression='gzip'",
-                                         item->key, item->path, filter, *name ? name : "unnamed");
+            item->fault = qg_source_text(
+                source,
+                "'%s' of '%s' needs HDF5 filter %d (%s), which is not installed: set "
+                "HDF5_PLUGIN_PATH to a folder with its plugin, or save with compression='gzip'",
+                item->key, item->path, filter, *name ? name : "unnamed");
     }
 }
 
@@ -101,9 +105,10 @@ static void use_storage(qg_source *source, hid_t dataset, hid_t options, qg_item
         H5Pget_virtual_count(options, &parts);
     for (size_t i = 0; i < parts; i++) {
         H5Pget_virtual_filename(options, i, part, sizeof part);
-        if (strcmp(part, ".") != 0 && !strchr(part, '%') && !qg_source_use(source, qg_source_beside(source, home, part)) &&
-            !qg_source_use(source, part))
-            item->fault = qg_source_text(source, "'%s' of '%s' is partly in '%s', which is missing", item->key, item->path, part);
+        if (strcmp(part, ".") != 0 && !strchr(part, '%') &&
+            !qg_source_use(source, qg_source_beside(source, home, part)) && !qg_source_use(source, part))
+            item->fault = qg_source_text(source, "'%s' of '%s' is partly in '%s', which is missing",
+                                         item->key, item->path, part);
     }
 }
 
@@ -133,8 +138,8 @@ static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, 
     listing *list = user;
     hid_t object = H5Oopen(group, name, H5P_DEFAULT);
     if (object < 0 && link->type == H5L_TYPE_HARD)
-        list->status = QG_FAIL(list->context, QG_BAD_DATA, "'%s' is damaged, at '%s%s': %s", list->source->path,
-                               list->prefix, name, qg_hdf5_last_cause().text);
+        list->status = QG_FAIL(list->context, QG_BAD_DATA, "'%s' is damaged, at '%s%s': %s",
+                               list->source->path, list->prefix, name, qg_hdf5_last_cause().text);
     if (H5Iget_type(object) == H5I_DATASET && H5DSis_scale(object) <= 0)
         list->status = add_dataset(list, object, qg_source_text(list->source, "%s%s", list->prefix, name));
     H5Oclose(object);
@@ -159,8 +164,10 @@ static qg_status refuse_file(qg_context *context, const char *path)
     if (strstr(cause.text, "truncated"))
         return QG_FAIL(context, QG_BAD_DATA, "'%s' is truncated: HDF5 says \"%s\"", path, cause.text);
     if (strstr(cause.text, "unable to lock"))
-        return QG_FAIL(context, QG_IO_ERROR,
-                       "cannot lock '%s': close it in the program that writes it, or set HDF5_USE_FILE_LOCKING=FALSE", path);
+        return QG_FAIL(
+            context, QG_IO_ERROR,
+            "cannot lock '%s': close it in the program that writes it, or set HDF5_USE_FILE_LOCKING=FALSE",
+            path);
     return QG_FAIL(context, QG_BAD_DATA, "HDF5 cannot open '%s': %s", path, cause.text);
 }
 
@@ -182,7 +189,8 @@ static qg_status list_file(listing *list, const char *name)
     H5Oclose(object);
     QG_TRY(status);
     if (name && !source->item_count)
-        return QG_FAIL(list->context, QG_BAD_DATA, "the group '%s' of '%s' has no datasets", path, source->path);
+        return QG_FAIL(list->context, QG_BAD_DATA, "the group '%s' of '%s' has no datasets", path,
+                       source->path);
     return qg_source_choose(list->context, source, is_dataset ? path : NULL, NULL);
 }
 
@@ -191,8 +199,10 @@ static qg_status read_dataset(qg_context *context, hid_t file, const qg_item *it
     hid_t dataset = H5Dopen2(file, item->key, H5P_DEFAULT), type = H5Dget_type(dataset);
     hid_t space = qg_hdf5_space(&item->entry.shape);
     qg_status status = QG_OK;
-    if (item->bytes && H5Dread(dataset, plain_encoding(type) ? type : H5T_NATIVE_DOUBLE, space, H5S_ALL, H5P_DEFAULT, data) < 0)
-        status = QG_FAIL(context, QG_BAD_DATA, "cannot read '%s' of '%s': %s", item->key, item->path, qg_hdf5_last_cause().text);
+    if (item->bytes && H5Dread(dataset, plain_encoding(type) ? type : H5T_NATIVE_DOUBLE, space, H5S_ALL,
+                               H5P_DEFAULT, data) < 0)
+        status = QG_FAIL(context, QG_BAD_DATA, "cannot read '%s' of '%s': %s", item->key, item->path,
+                         qg_hdf5_last_cause().text);
     H5Sclose(space);
     H5Tclose(type);
     H5Dclose(dataset);
@@ -206,7 +216,8 @@ static qg_status fetch(qg_context *context, const qg_source *source, const qg_it
     return status;
 }
 
-static qg_status read_item(qg_context *context, const qg_source *source, const qg_item *item, qg_tensor *tensor)
+static qg_status read_item(qg_context *context, const qg_source *source, const qg_item *item,
+                           qg_tensor *tensor)
 {
     return qg_read_through(context, source, item, fetch, tensor);
 }

@@ -54,7 +54,8 @@ static haddr_t get_written(const H5FD_t *file, H5FD_mem_t kind)
     return ((const sink_file *)file)->written;
 }
 
-static herr_t read_bytes(H5FD_t *file, H5FD_mem_t kind, hid_t transfer, haddr_t address, size_t size, void *data)
+static herr_t read_bytes(H5FD_t *file, H5FD_mem_t kind, hid_t transfer, haddr_t address, size_t size,
+                         void *data)
 {
     (void)kind, (void)transfer;
     memset(data, 0, size); /* HDF5 expects zeros past the end. */

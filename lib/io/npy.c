@@ -113,7 +113,8 @@ static void interpret_type(qg_source *source, const char *descr, qg_item *item)
     if (*code == 'V' || (*code == 'f' && size == 1))
         item->entry.skipped = qg_opaque_advice(size);
     else if (*code == 'f')
-        item->entry.skipped = "a long double's layout depends on the machine: save array.astype(numpy.float64)";
+        item->entry.skipped =
+            "a long double's layout depends on the machine: save array.astype(numpy.float64)";
     else if (*code == 'O')
         item->entry.skipped = "it is a pickle of Python objects, and loading one can run code: save plain "
                               "arrays, with numpy.savez for several";
@@ -127,8 +128,9 @@ static qg_status check_size(qg_context *context, const char *label, uint64_t siz
     uint64_t present = size - item->position;
     if (!qg_is_floating(item->encoding) || present == item->bytes)
         return QG_OK;
-    return QG_FAIL(context, QG_BAD_DATA, "'%s' is %s: %s values of shape %s take %" PRIu64 " bytes, and it has %" PRIu64,
-                   label, present < item->bytes ? "truncated" : "inconsistent, or holds several arrays",
+    return QG_FAIL(context, QG_BAD_DATA,
+                   "'%s' is %s: %s values of shape %s take %" PRIu64 " bytes, and it has %" PRIu64, label,
+                   present < item->bytes ? "truncated" : "inconsistent, or holds several arrays",
                    item->encoding->name, qg_describe_shape(&item->entry.shape).text, item->bytes, present);
 }
 
@@ -159,7 +161,8 @@ qg_status qg_open_npy(qg_context *context, qg_source *source, const char *name)
 {
     const char *path = source->path;
     if (name)
-        return QG_FAIL(context, QG_BAD_DATA, "'%s' holds one array, with no name: leave out ':%s'", path, name);
+        return QG_FAIL(context, QG_BAD_DATA, "'%s' holds one array, with no name: leave out ':%s'", path,
+                       name);
     qg_file_head probed;
     QG_TRY(qg_probe_file(context, source, path, &probed));
     char head[QG_NPY_HEAD + 1];

@@ -19,8 +19,10 @@ static qg_status read_member(qg_context *context, const qg_source *source, uint6
     qg_status status = QG_OK;
     if (zip_fread(member, scratch, skipped) != (zip_int64_t)skipped ||
         zip_fread(member, data, size) != (zip_int64_t)size || zip_fread(member, scratch, 1) < 0)
-        status = QG_FAIL(context, QG_BAD_DATA, "'%s' is damaged, in '%s': %s", source->path, zip_get_name(archive, index, 0),
-                         zip_error_code_zip(zip_file_get_error(member)) ? zip_file_strerror(member) : "it ends early");
+        status = QG_FAIL(context, QG_BAD_DATA, "'%s' is damaged, in '%s': %s", source->path,
+                         zip_get_name(archive, index, 0),
+                         zip_error_code_zip(zip_file_get_error(member)) ? zip_file_strerror(member)
+                                                                        : "it ends early");
     zip_fclose(member);
     return status;
 }
@@ -30,7 +32,8 @@ static qg_status fetch(qg_context *context, const qg_source *source, const qg_it
     return read_member(context, source, item->member, item->position, item->bytes, data);
 }
 
-static qg_status read_array(qg_context *context, const qg_source *source, const qg_item *item, qg_tensor *tensor)
+static qg_status read_array(qg_context *context, const qg_source *source, const qg_item *item,
+                            qg_tensor *tensor)
 {
     return qg_read_through(context, source, item, fetch, tensor);
 }
@@ -39,7 +42,8 @@ static qg_status list_member(qg_context *context, qg_source *source, uint64_t in
 {
     zip_stat_t about;
     if (zip_stat_index(source->state, index, 0, &about) != 0)
-        return QG_FAIL(context, QG_BAD_DATA, "cannot read '%s': %s", source->path, zip_strerror(source->state));
+        return QG_FAIL(context, QG_BAD_DATA, "cannot read '%s': %s", source->path,
+                       zip_strerror(source->state));
     if (fnmatch("*data.pkl", about.name, 0) == 0)
         return qg_refuse_pickle(context, source->path);
     if (fnmatch("*.npy", about.name, 0) != 0 || fnmatch("__MACOSX/*", about.name, 0) == 0)
@@ -52,7 +56,8 @@ static qg_status list_member(qg_context *context, qg_source *source, uint64_t in
     QG_TRY(read_member(context, source, index, 0, qg_min_size(QG_NPY_HEAD, about.size), head));
     const char *key = qg_source_text(source, "%.*s", (int)(strlen(about.name) - strlen(".npy")), about.name);
     qg_item item = {.key = key, .path = source->path, .member = index};
-    QG_TRY(qg_parse_npy(context, source, qg_source_text(source, "%s:%s", source->path, key), head, about.size, &item));
+    QG_TRY(qg_parse_npy(context, source, qg_source_text(source, "%s:%s", source->path, key), head, about.size,
+                        &item));
     return qg_source_add(context, source, item);
 }
 

@@ -32,7 +32,8 @@ static int follow_links(char path[PATH_MAX])
 }
 
 /* Not mkstemp(), whose files ignore the umask. `older` is the file that this one will replace, or NULL. */
-static int create_temporary(qg_output *output, const char *folder, int folder_length, const struct stat *older)
+static int create_temporary(qg_output *output, const char *folder, int folder_length,
+                            const struct stat *older)
 {
     uint64_t tag;
     if (getentropy(&tag, sizeof tag) != 0)

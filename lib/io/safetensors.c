@@ -34,10 +34,12 @@ static qg_status list_tensor(qg_context *context, qg_source *source, qg_item ite
     const char *dtype;
     json_t *sizes;
     json_int_t begin, end;
-    if (json_unpack(about, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &sizes, "data_offsets", &begin, &end) != 0 ||
+    if (json_unpack(about, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &sizes, "data_offsets", &begin,
+                    &end) != 0 ||
         begin < 0 || end < begin || !read_shape(sizes, &item.entry.shape))
-        return QG_FAIL(context, QG_BAD_DATA, "'%s' is inconsistent: '%s' needs a valid dtype, shape and data_offsets",
-                       item.path, item.key);
+        return QG_FAIL(context, QG_BAD_DATA,
+                       "'%s' is inconsistent: '%s' needs a valid dtype, shape and data_offsets", item.path,
+                       item.key);
     item.position += (uint64_t)begin;
     item.bytes = (uint64_t)(end - begin);
     item.encoding = qg_encoding_for_dtype(dtype);
@@ -49,8 +51,9 @@ static qg_status list_tensor(qg_context *context, qg_source *source, qg_item ite
     if (qg_skip_if_too_many_axes(&item))
         item.encoding = qg_encoding_of(QG_STORED_UNKNOWN);
     else if (is_known && !fills_its_bytes(context, &item))
-        return QG_FAIL(context, QG_BAD_DATA, "'%s' is inconsistent: '%s' is %s of shape %s, but has %" PRIu64 " bytes",
-                       item.path, item.key, dtype, qg_describe_shape(&item.entry.shape).text, item.bytes);
+        return QG_FAIL(context, QG_BAD_DATA,
+                       "'%s' is inconsistent: '%s' is %s of shape %s, but has %" PRIu64 " bytes", item.path,
+                       item.key, dtype, qg_describe_shape(&item.entry.shape).text, item.bytes);
     return qg_source_add(context, source, item);
 }
 
@@ -75,8 +78,9 @@ static qg_status check_coverage(qg_context *context, qg_source *source, size_t f
         end += item->bytes;
     }
     if (end != file_size)
-        return QG_FAIL(context, QG_BAD_DATA, "'%s' is %s: its header describes %" PRIu64 " bytes, and it has %" PRIu64,
-                       path, end > file_size ? "truncated" : "inconsistent", end, file_size);
+        return QG_FAIL(context, QG_BAD_DATA,
+                       "'%s' is %s: its header describes %" PRIu64 " bytes, and it has %" PRIu64, path,
+                       end > file_size ? "truncated" : "inconsistent", end, file_size);
     return QG_OK;
 }
 
@@ -88,7 +92,8 @@ static qg_status list_header(qg_context *context, qg_source *source, const char 
     json_object_foreach(header, key, about)
     {
         if (strcmp(key, "__metadata__") != 0)
-            QG_TRY(list_tensor(context, source, (qg_item){.key = key, .path = path, .position = data_start}, about));
+            QG_TRY(list_tensor(context, source, (qg_item){.key = key, .path = path, .position = data_start},
+                               about));
     }
     return QG_OK;
 }
@@ -111,7 +116,8 @@ qg_status qg_list_safetensors(qg_context *context, qg_source *source, const char
     uint64_t length;
     memcpy(&length, head.bytes, sizeof length);
     if (length > LONGEST_HEADER || (head.file_size > LENGTH_BYTES && head.bytes[LENGTH_BYTES] != '{'))
-        return QG_FAIL(context, QG_BAD_DATA, "'%s' is not a safetensors file: it starts with no valid header", path);
+        return QG_FAIL(context, QG_BAD_DATA, "'%s' is not a safetensors file: it starts with no valid header",
+                       path);
     if (LENGTH_BYTES + length > head.file_size)
         return QG_FAIL(context, QG_BAD_DATA, "'%s' is truncated, inside its header", path);
     json_t *header = NULL;

@@ -37,6 +37,7 @@ typedef struct {
 
 /* Sets weight->block from its matrix and grid. Refuses a size that only the shapes suggest, unless they leave
  * no doubt. */
-qg_status qg_find_block(qg_context *context, qg_source *source, qg_stated_blocks *stated, qg_scaled_weight *weight);
+qg_status qg_find_block(qg_context *context, qg_source *source, qg_stated_blocks *stated,
+                        qg_scaled_weight *weight);
 
 #endif

@@ -12,8 +12,8 @@ typedef struct {
     qg_tensor scales, globals, zero_points; /* float32 */
 } weight_parts;
 
-static qg_status read_floats(qg_context *context, const qg_source *source, qg_item item, const qg_encoding *encoding,
-                             qg_tensor *floats)
+static qg_status read_floats(qg_context *context, const qg_source *source, qg_item item,
+                             const qg_encoding *encoding, qg_tensor *floats)
 {
     item.encoding = encoding;
     qg_tensor stored = {0};
@@ -36,25 +36,30 @@ static void *read_bytes(qg_context *context, const qg_item *item, qg_status *sta
 }
 
 /* These are packed down the rows, unlike the weight. */
-static qg_status read_packed_zero_points(qg_context *context, const qg_scaled_weight *weight, qg_tensor *zero_points)
+static qg_status read_packed_zero_points(qg_context *context, const qg_scaled_weight *weight,
+                                         qg_tensor *zero_points)
 {
     QG_TRY(qg_tensor_create(context, QG_F32, weight->scale->entry.shape, zero_points));
     qg_status status;
     uint32_t *words = read_bytes(context, weight->zero_point, &status);
     qg_code_table table = qg_make_code_table(weight->element);
-    size_t bits = (size_t)table.bits, per_word = 32 / bits, rows = weight->grid.rows, columns = weight->grid.columns;
+    size_t bits = (size_t)table.bits, per_word = 32 / bits, rows = weight->grid.rows,
+           columns = weight->grid.columns;
     float *values = zero_points->data;
     for (size_t row = 0; words && row < weight->planes * rows; row++) {
-        const uint32_t *packed = words + (row / rows * qg_divide_up(rows, per_word) + row % rows / per_word) * columns;
+        const uint32_t *packed =
+            words + (row / rows * qg_divide_up(rows, per_word) + row % rows / per_word) * columns;
         for (size_t column = 0; column < columns; column++)
-            values[row * columns + column] = table.values[packed[column] >> (row % rows % per_word * bits) & 0xFF];
+            values[row * columns + column] =
+                table.values[packed[column] >> (row % rows % per_word * bits) & 0xFF];
     }
     free(words);
     return status;
 }
 
 /* Activation ordering gives each column its group. A -1 means that it was not used. */
-static qg_status read_column_groups(qg_context *context, const qg_scaled_weight *weight, int32_t **column_groups)
+static qg_status read_column_groups(qg_context *context, const qg_scaled_weight *weight,
+                                    int32_t **column_groups)
 {
     qg_status status;
     int32_t *groups = *column_groups = read_bytes(context, weight->column_groups, &status);
@@ -63,12 +68,14 @@ static qg_status read_column_groups(qg_context *context, const qg_scaled_weight 
             groups[column] = (int32_t)(column / weight->block.columns);
         if ((size_t)groups[column] >= weight->grid.columns)
             return QG_FAIL(context, QG_BAD_DATA, "'%s' is inconsistent: '%s' names group %d of %zu",
-                           weight->column_groups->path, weight->column_groups->key, groups[column], weight->grid.columns);
+                           weight->column_groups->path, weight->column_groups->key, groups[column],
+                           weight->grid.columns);
     }
     return status;
 }
 
-static qg_status read_parts(qg_context *context, const qg_source *source, const qg_item *item, weight_parts *parts)
+static qg_status read_parts(qg_context *context, const qg_source *source, const qg_item *item,
+                            weight_parts *parts)
 {
     const qg_scaled_weight *weight = item->scaled;
     const qg_item *zero = weight->zero_point;
@@ -90,7 +97,8 @@ static void fold_in_globals(const qg_scaled_weight *weight, const weight_parts *
 {
     size_t count = qg_count(&parts->globals.shape), each = qg_count(&parts->scales.shape) / count;
     for (size_t plane = 0; plane < count; plane++) {
-        float global = ((const float *)parts->globals.data)[plane], *scales = (float *)parts->scales.data + plane * each;
+        float global = ((const float *)parts->globals.data)[plane],
+              *scales = (float *)parts->scales.data + plane * each;
         for (size_t i = 0; i < each; i++)
             scales[i] = weight->global_divides ? scales[i] / global : scales[i] * global;
     }
@@ -101,14 +109,16 @@ QG_CLONES static void scale_row(const qg_scaled_weight *weight, const float *sca
 {
     size_t columns = weight->matrix.columns, width = column_groups ? 1 : weight->block.columns;
     for (size_t first = 0, block = 0; first < columns; first += width, block++) {
-        size_t group = column_groups ? (size_t)column_groups[first] : block, end = qg_min_size(first + width, columns);
+        size_t group = column_groups ? (size_t)column_groups[first] : block,
+               end = qg_min_size(first + width, columns);
         float scale = scales[group], zero = zero_points ? zero_points[group] : 0;
         for (size_t i = first; i < end; i++)
             values[i] = (values[i] - zero) * scale;
     }
 }
 
-static void dequantize(const qg_context *context, const qg_scaled_weight *weight, const weight_parts *parts, float *values)
+static void dequantize(const qg_context *context, const qg_scaled_weight *weight, const weight_parts *parts,
+                       float *values)
 {
     qg_code_table tables[2] = {qg_make_code_table(weight->element)}; /* for even and odd rows */
     tables[1] = tables[0];
@@ -119,16 +129,20 @@ static void dequantize(const qg_context *context, const qg_scaled_weight *weight
     }
     size_t height = weight->matrix.rows, rows = weight->planes * height, columns = weight->matrix.columns;
     const float *scales = parts->scales.data, *zero_points = parts->zero_points.data;
-#pragma omp parallel for num_threads(qg_team_size(context, rows * columns / ELEMENTS_PER_THREAD))
+#pragma omp parallel for num_threads(qg_team_size(context, rows *columns / ELEMENTS_PER_THREAD))
     for (size_t row = 0; row < rows; row++) {
-        size_t first = (row / height * weight->grid.rows + row % height / weight->block.rows) * weight->grid.columns;
-        qg_expand_codes(&tables[row % 2], parts->codes + (row >> weight->rows_share_bytes) * weight->row_bytes, columns,
+        size_t first =
+            (row / height * weight->grid.rows + row % height / weight->block.rows) * weight->grid.columns;
+        qg_expand_codes(&tables[row % 2],
+                        parts->codes + (row >> weight->rows_share_bytes) * weight->row_bytes, columns,
                         values + row * columns);
-        scale_row(weight, scales + first, zero_points ? zero_points + first : NULL, parts->column_groups, values + row * columns);
+        scale_row(weight, scales + first, zero_points ? zero_points + first : NULL, parts->column_groups,
+                  values + row * columns);
     }
 }
 
-qg_status qg_read_scaled_weight(qg_context *context, const qg_source *source, const qg_item *item, qg_tensor *tensor)
+qg_status qg_read_scaled_weight(qg_context *context, const qg_source *source, const qg_item *item,
+                                qg_tensor *tensor)
 {
     QG_TRY(qg_tensor_create(context, QG_F32, item->entry.shape, tensor));
     weight_parts parts = {0};

@@ -14,16 +14,17 @@ typedef struct {
 
 static const naming namings[] = {
     {"weight_packed", "weight_scale", "weight_global_scale", true, "compressed-tensors"},
-    {"weight", "weight_scale", "weight_scale_2", false, NULL}, /* ModelOpt; for 8 bits, compressed-tensors too */
+    {"weight", "weight_scale", "weight_scale_2", false,
+     NULL}, /* ModelOpt; for 8 bits, compressed-tensors too */
     {"", "_weight_scale", "_weight_scale_2", false, "ModelOpt"}, /* fused experts */
     {"", "_scale_inv", NULL, false, "DeepSeek"},                 /* a multiplier, despite its name */
     {".weight", ".scale", NULL, false, "DeepSeek"},
 };
 
 /* What else a quantized checkpoint holds that is not the model's own. */
-static const char *const auxiliary_patterns[] = {"*input_scale",       "*input_global_scale", "*input_scale_ub",
-                                                 "*output_scale",      "*activation_scale",   "*pre_quant_scale",
-                                                 "*.[qkv]_scale",      "*.kv_scale",          "*_zero_point"};
+static const char *const auxiliary_patterns[] = {"*input_scale",  "*input_global_scale", "*input_scale_ub",
+                                                 "*output_scale", "*activation_scale",   "*pre_quant_scale",
+                                                 "*.[qkv]_scale", "*.kv_scale",          "*_zero_point"};
 
 typedef struct {
     qg_context *context;
@@ -48,7 +49,8 @@ static int stem_length(const joining *join)
 static qg_item *companion(const joining *join, const char *suffix)
 {
     char key[1024];
-    if (!suffix || snprintf(key, sizeof key, "%.*s%s", stem_length(join), join->item->key, suffix) >= (int)sizeof key)
+    if (!suffix ||
+        snprintf(key, sizeof key, "%.*s%s", stem_length(join), join->item->key, suffix) >= (int)sizeof key)
         return NULL;
     return qg_source_find(join->source, key);
 }
@@ -66,7 +68,9 @@ static qg_status take_companion(joining *join, const char *suffix, const qg_item
     qg_item *item = companion(join, suffix);
     set_aside(item);
     *taken = item;
-    return item && item->fault ? QG_FAIL(join->context, QG_BAD_DATA, "it needs '%s', but %s", item->key, item->fault) : QG_OK;
+    return item && item->fault
+               ? QG_FAIL(join->context, QG_BAD_DATA, "it needs '%s', but %s", item->key, item->fault)
+               : QG_OK;
 }
 
 static qg_status refuse_companion(const joining *join, const qg_item *item)
@@ -82,7 +86,8 @@ static qg_status unpack_words(joining *join)
     const qg_item *sizes;
     QG_TRY(take_companion(join, "weight_shape", &sizes));
     size_t rank = join->shape.rank;
-    if (!sizes || !(is(sizes, QG_STORED_INT64) || is(sizes, QG_STORED_INT32)) || qg_count(&sizes->entry.shape) != rank)
+    if (!sizes || !(is(sizes, QG_STORED_INT64) || is(sizes, QG_STORED_INT32)) ||
+        qg_count(&sizes->entry.shape) != rank)
         return QG_FAIL(join->context, QG_BAD_DATA, "it is packed in int32, and has no valid weight_shape");
     size_t columns = 0, size = sizes->bytes / rank, words = qg_columns(&join->shape), fitting = 0;
     QG_TRY(qg_read_range(join->context, sizes->path, sizes->position + sizes->bytes - size, size, &columns));
@@ -93,12 +98,14 @@ static qg_status unpack_words(joining *join)
         }
     }
     join->shape.sizes[rank - 1] = columns;
-    return fitting == 1 ? QG_OK
-                        : QG_FAIL(join->context, QG_BAD_DATA, "%zu columns in %zu words are not integers of 2, 4 or 8 bits",
-                                  columns, words);
+    return fitting == 1
+               ? QG_OK
+               : QG_FAIL(join->context, QG_BAD_DATA,
+                         "%zu columns in %zu words are not integers of 2, 4 or 8 bits", columns, words);
 }
 
-/* Bytes hold two e2m1 of a row; or four e2m3 in three; or, from ModelOpt's AWQ, one int4 of each of two rows. */
+/* Bytes hold two e2m1 of a row; or four e2m3 in three; or, from ModelOpt's AWQ, one int4 of each of two rows.
+ */
 static qg_status unpack_bytes(joining *join)
 {
     qg_scaled_weight *weight = &join->weight;
@@ -155,17 +162,16 @@ static qg_status find_grid(joining *join)
     size_t rank = shape->rank, count = qg_count(scales);
     weight->matrix = (qg_extent){shape->sizes[rank - 2], shape->sizes[rank - 1]};
     weight->planes = qg_rows(shape) / weight->matrix.rows;
-    if (count == 1 || (count == shape->sizes[0] && starts_alike(scales, shape, 1))) {
+    bool needs_blocks = qg_is_floating(weight->element) && weight->element->element.bits < 8;
+    if (!needs_blocks && (count == 1 || (count == shape->sizes[0] && starts_alike(scales, shape, 1)))) {
         /* One scale for all, or one for each row, expert or output channel. */
         weight->planes = 1;
         weight->matrix.rows = qg_rows(shape);
         weight->grid = (qg_extent){count, 1};
         weight->block = (qg_extent){weight->matrix.rows / count, weight->matrix.columns};
-        if (weight->element->element.bits == 8 && !strstr(join->names->scale, "_inv"))
-            return QG_OK;
-        if (rank > 2 && count > 1)
-            return refuse_companion(join, weight->scale);
-    } else if (scales->rank == rank && starts_alike(scales, shape, rank - 2)) {
+        return QG_OK;
+    }
+    if (scales->rank == rank && starts_alike(scales, shape, rank - 2)) {
         weight->grid = (qg_extent){scales->sizes[rank - 2], scales->sizes[rank - 1]};
     } else if (scales->rank == rank - 1 && starts_alike(scales, shape, rank - 1)) {
         weight->grid = (qg_extent){weight->matrix.rows, 1};
@@ -194,8 +200,8 @@ static qg_status check_companions(const joining *join)
     if (global && (global->encoding->kind != QG_CODES_NATIVE ||
                    (qg_count(&global->entry.shape) != 1 && qg_count(&global->entry.shape) != weight->planes)))
         return refuse_companion(join, global);
-    if (!global && !weight->global_divides && join->names->global && weight->element == qg_encoding_of(QG_STORED_E2M1) &&
-        is(weight->scale, QG_STORED_E4M3))
+    if (!global && !weight->global_divides && join->names->global &&
+        weight->element == qg_encoding_of(QG_STORED_E2M1) && is(weight->scale, QG_STORED_E4M3))
         return QG_FAIL(join->context, QG_BAD_DATA, "it is NVFP4, and its %s is missing", join->names->global);
     if (weight->zero_point && !zero_point_fits(weight))
         return refuse_companion(join, weight->zero_point);
@@ -211,7 +217,8 @@ static const char *describe(const joining *join)
     if (!producer)
         producer = is(join->item, QG_STORED_UINT8) ? "ModelOpt" : "scaled";
     if (weight->element == qg_encoding_of(QG_STORED_E2M1))
-        return qg_source_text(join->source, "%sfp4 (%s)", weight->scale_encoding->kind == QG_CODES_E8M0 ? "mx" : "nv", producer);
+        return qg_source_text(join->source, "%sfp4 (%s)",
+                              weight->scale_encoding->kind == QG_CODES_E8M0 ? "mx" : "nv", producer);
     return qg_source_text(join->source, "%s (%s)", weight->element->name, producer);
 }
 
@@ -245,8 +252,8 @@ static qg_status join_weight(joining *join)
 static bool holds_codes(const qg_item *item)
 {
     qg_code_kind kind = item->encoding->kind;
-    return kind == QG_CODES_FLOAT || kind == QG_CODES_FNUZ || kind == QG_CODES_SIGNED || is(item, QG_STORED_UINT8) ||
-           is(item, QG_STORED_INT32);
+    return kind == QG_CODES_FLOAT || kind == QG_CODES_FNUZ || kind == QG_CODES_SIGNED ||
+           is(item, QG_STORED_UINT8) || is(item, QG_STORED_INT32);
 }
 
 /* A global scale is enough to know a weight by, so that a lost block scale is noticed. */
@@ -254,7 +261,8 @@ static bool find_naming(joining *join)
 {
     const char *key = join->item->key;
     for (join->names = namings; join->names < namings + QG_LENGTH(namings); join->names++) {
-        if (strlen(key) >= strlen(join->names->weight) && strcmp(key + stem_length(join), join->names->weight) == 0 &&
+        if (strlen(key) >= strlen(join->names->weight) &&
+            strcmp(key + stem_length(join), join->names->weight) == 0 &&
             (companion(join, join->names->scale) || companion(join, join->names->global)))
             return true;
     }

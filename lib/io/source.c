@@ -14,10 +14,11 @@ static const char hdf5_signature[] = "\x89HDF\r\n\x1a\n";
 
 qg_status qg_refuse_pickle(qg_context *context, const char *path)
 {
-    return QG_FAIL(context, QG_BAD_DATA,
-                   "'%s' is a Python pickle, as torch.save writes, and loading one can run code: convert it with "
-                   "safetensors.torch.save_file(torch.load(FILE, weights_only=True), 'out.safetensors')",
-                   path);
+    return QG_FAIL(
+        context, QG_BAD_DATA,
+        "'%s' is a Python pickle, as torch.save writes, and loading one can run code: convert it with "
+        "safetensors.torch.save_file(torch.load(FILE, weights_only=True), 'out.safetensors')",
+        path);
 }
 
 static bool starts_with(const char *head, const char *magic)
@@ -35,7 +36,8 @@ qg_status qg_probe_file(qg_context *context, qg_source *source, const char *path
     *head = (qg_file_head){.file_size = (uint64_t)about.st_size};
     if (!head->file_size)
         return QG_FAIL(context, QG_BAD_DATA, "'%s' is empty", path);
-    QG_TRY(qg_read_range(context, path, 0, qg_min_size(sizeof head->bytes - 1, head->file_size), head->bytes));
+    QG_TRY(
+        qg_read_range(context, path, 0, qg_min_size(sizeof head->bytes - 1, head->file_size), head->bytes));
     if (starts_with(head->bytes, "version https://git-lfs"))
         return QG_FAIL(context, QG_BAD_DATA,
                        "'%s' is a Git LFS pointer, not the data: run 'git lfs pull' in its repository", path);
@@ -46,8 +48,8 @@ qg_status qg_probe_file(qg_context *context, qg_source *source, const char *path
 static bool has_user_block(qg_context *context, const char *path)
 {
     char head[sizeof hdf5_signature] = "";
-    for (uint64_t offset = SMALLEST_USER_BLOCK; qg_read_range(context, path, offset, sizeof head - 1, head) == QG_OK;
-         offset *= 2)
+    for (uint64_t offset = SMALLEST_USER_BLOCK;
+         qg_read_range(context, path, offset, sizeof head - 1, head) == QG_OK; offset *= 2)
         if (starts_with(head, hdf5_signature))
             return true;
     return false;
@@ -91,9 +93,10 @@ static qg_status find_model_file(qg_context *context, qg_source *source, struct 
             if (fnmatch(model_files[rank], file, FNM_PERIOD) != 0)
                 continue;
             if (found && rank + 1 < QG_LENGTH(model_files))
-                return QG_FAIL(context, QG_BAD_DATA,
-                               "the folder '%s' has both '%s' and '%s', and no index that joins them: name the files",
-                               source->path, found, file);
+                return QG_FAIL(
+                    context, QG_BAD_DATA,
+                    "the folder '%s' has both '%s' and '%s', and no index that joins them: name the files",
+                    source->path, found, file);
             found = file;
         }
         if (found) {
@@ -110,8 +113,9 @@ static qg_status enter_folder(qg_context *context, qg_source *source)
     struct dirent **listing;
     int count = scandir(source->path, &listing, NULL, versionsort);
     if (count < 0)
-        return errno == ENOTDIR ? QG_OK
-                                : QG_FAIL(context, QG_IO_ERROR, "cannot open '%s': %s", source->path, strerror(errno));
+        return errno == ENOTDIR
+                   ? QG_OK
+                   : QG_FAIL(context, QG_IO_ERROR, "cannot open '%s': %s", source->path, strerror(errno));
     qg_status status = find_model_file(context, source, listing, count);
     for (int i = 0; i < count; i++)
         free(listing[i]);
@@ -137,7 +141,8 @@ static size_t existing_length(char *text)
     return 0;
 }
 
-static qg_status open_text(qg_context *context, qg_source *source, const char *text, uint64_t seed, uint64_t stream)
+static qg_status open_text(qg_context *context, qg_source *source, const char *text, uint64_t seed,
+                           uint64_t stream)
 {
     char *path = qg_source_keep(source, strlen(text) + 1);
     if (!path)
@@ -159,7 +164,8 @@ static qg_status open_text(qg_context *context, qg_source *source, const char *t
     return open_file(context, source, name);
 }
 
-qg_status qg_source_open(qg_context *context, const char *text, uint64_t seed, uint64_t stream, qg_source **source)
+qg_status qg_source_open(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
+                         qg_source **source)
 {
     *source = calloc(1, sizeof **source);
     qg_status status = *source ? open_text(context, *source, text, seed, stream) : QG_OUT_OF_MEMORY;
@@ -172,7 +178,8 @@ qg_status qg_source_open(qg_context *context, const char *text, uint64_t seed, u
     return status;
 }
 
-qg_status qg_source_load(qg_context *context, const char *text, uint64_t seed, uint64_t stream, qg_tensor *tensor)
+qg_status qg_source_load(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
+                         qg_tensor *tensor)
 {
     *tensor = (qg_tensor){0};
     qg_source *source;
