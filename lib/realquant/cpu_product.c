@@ -8,8 +8,11 @@
 #include <stdlib.h>
 
 enum {
-    STRIP = 64,      /* right rows that fill every kernel's lanes */
-    MOST_TILE = 256, /* packing costs about a tenth at this size, and a tile's sums still fit the L2 cache */
+    STRIP = 64, /* right rows that fill every kernel's lanes */
+    TILE = 256, /* packing costs about a tenth at this size, and the sums still fit the L2 cache */
+    MOST_TILE =
+        3 *
+        TILE, /* twice that for adders that outrun their packing, and half as much again to spare a sliver */
     SLAB_FLOATS = 1 << 15, /* elements of both operands that are packed at a time, for the aligned adder */
     WORK_PER_THREAD = 1 << 20,
 };
@@ -28,11 +31,6 @@ typedef struct {
     qg_feeder left, right;
     float *total, *part, *block, *chain;
 } worker;
-
-static size_t tile_size(const worker *w)
-{
-    return w->left.rows * w->job->tile_columns;
-}
 
 static size_t index_in_y(const worker *w, size_t i, size_t j)
 {
@@ -74,16 +72,21 @@ static void run_chain(worker *w, size_t begin, size_t end, void *sums)
     }
 }
 
-QG_CLONES static void add_into(float *restrict sums, const float *terms, size_t count)
+QG_CLONES static void add_into(const worker *w, float *restrict sums, const float *terms)
 {
-    for (size_t i = 0; i < count; i++)
-        sums[i] += terms[i];
+    size_t columns = w->right.rows, stride = w->job->tile_columns;
+    for (size_t row = 0, end = w->left.rows * stride; row < end; row += stride)
+        for (size_t i = row; i < row + columns; i++)
+            sums[i] += terms[i];
 }
 
-QG_CLONES static void integers_to_floats(float *sums, size_t count, float step)
+QG_CLONES static void integers_to_floats(const worker *w, float *sums)
 {
-    for (size_t i = 0; i < count; i++)
-        sums[i] = (float)qg_bits(sums[i]) * step;
+    size_t columns = w->right.rows, stride = w->job->tile_columns;
+    float step = w->job->plan->integer_step;
+    for (size_t row = 0, end = w->left.rows * stride; row < end; row += stride)
+        for (size_t i = row; i < row + columns; i++)
+            sums[i] = (float)qg_bits(sums[i]) * step;
 }
 
 static void run_block(worker *w, size_t begin, size_t end, float *sums)
@@ -94,10 +97,10 @@ static void run_block(worker *w, size_t begin, size_t end, float *sums)
     for (size_t next; k < end; k = next) {
         next = k + qg_min_size(plan->promote, end - k);
         run_chain(w, k, next, w->chain);
-        add_into(sums, w->chain, tile_size(w));
+        add_into(w, sums, w->chain);
     }
     if (plan->adder.kind == QG_ADDER_INTEGER)
-        integers_to_floats(sums, tile_size(w), plan->integer_step);
+        integers_to_floats(w, sums);
 }
 
 QG_CLONES static void add_scaled_block(const worker *w, float *restrict sums)
@@ -124,7 +127,7 @@ static void run_part(worker *w, size_t begin, size_t end, float *sums)
         run_block(w, begin, end, sums);
         return;
     }
-    memset(sums, 0, tile_size(w) * sizeof *sums);
+    memset(sums, 0, w->left.rows * w->job->tile_columns * sizeof *sums);
     for (size_t k = begin, next; k < end; k = next) {
         next = qg_next_cut(k, left_period, qg_next_cut(k, right_period, end));
         run_block(w, k, next, w->block);
@@ -173,15 +176,16 @@ static void run_tile(worker *w)
     for (size_t next; k < plan->k; k = next) {
         next = qg_next_cut(k, plan->split, plan->k);
         run_part(w, k, next, w->part);
-        add_into(w->total, w->part, tile_size(w));
+        add_into(w, w->total, w->part);
     }
     store_tile(w);
 }
 
-/* The least multiple of `step` that covers `length` in as many pieces as `most` does. */
-static size_t even_piece(size_t length, size_t most, size_t step)
+/* The multiple of `step` that cuts `length` into even pieces of about `wanted`. */
+static size_t even_piece(size_t length, size_t wanted, size_t step)
 {
-    return qg_round_up(qg_divide_up(length, qg_divide_up(length, most)), step);
+    size_t pieces = qg_max_size(1, (length + wanted / 2) / wanted);
+    return qg_round_up(qg_divide_up(length, pieces), step);
 }
 
 static size_t count_tiles(const tiling *job)
@@ -199,50 +203,56 @@ static void choose_tiles(tiling *job, size_t threads)
 
     /* A short left side is cheap to pack again, and narrow tiles leave room for long runs of each right row.
      */
-    size_t most_rows = MOST_TILE, most_columns = job->left_rows <= STRIP / 4 ? STRIP : MOST_TILE;
-    for (;;) {
-        job->tile_rows = even_piece(job->left_rows, most_rows, 4);
-        job->tile_columns = even_piece(job->right_rows, most_columns, STRIP);
-        size_t tiles = count_tiles(job);
-        if (8 * tiles >= 7 * qg_round_up(tiles, threads) || most_rows <= STRIP / 4)
-            break;
-        if (most_columns > STRIP && most_columns >= most_rows)
-            most_columns /= 2;
-        else
-            most_rows /= 2;
-    }
     bool packs_small = plan->adder.kind == QG_ADDER_INTEGER || plan->adder.kind == QG_ADDER_GROUPED;
-    size_t depth = (packs_small ? 4 : 1) * SLAB_FLOATS / (job->tile_rows + job->tile_columns);
+    bool one_chain = plan->promote == SIZE_MAX && plan->x.scales != QG_SCALES_PER_BLOCK &&
+                     plan->w.scales != QG_SCALES_PER_BLOCK;
+    size_t rows = packs_small && one_chain ? 2 * TILE : TILE,
+           columns = job->left_rows <= STRIP / 4 ? STRIP : rows;
+    for (;;) {
+        job->tile_rows = even_piece(job->left_rows, rows, 4);
+        job->tile_columns = even_piece(job->right_rows, columns, STRIP);
+        size_t tiles = count_tiles(job);
+        if (8 * tiles >= 7 * qg_round_up(tiles, threads) || rows <= STRIP / 4)
+            break;
+        if (columns > STRIP && columns >= rows)
+            columns /= 2;
+        else
+            rows /= 2;
+    }
+    size_t depth =
+        qg_max_size(64, (packs_small ? 8 : 1) * SLAB_FLOATS / (job->tile_rows + job->tile_columns));
     size_t step = depth < 128 ? 64 : 128;
     job->slab_depth = qg_min_size(depth / step * step, qg_round_up(plan->k, step));
 }
 
-static qg_status create_worker(qg_context *context, const tiling *job, const qg_quantized *x,
-                               const qg_quantized *w, worker *made)
+static size_t level_floats(const tiling *job)
 {
-    const qg_plan *plan = job->plan;
-    size_t level = job->tile_rows * job->tile_columns;
-    made->job = job;
-    made->total = qg_allocate(context, 4 * level, sizeof(float));
-    if (!made->total)
-        return QG_OUT_OF_MEMORY;
-    if (job->right_rows % job->tile_columns) /* Whole-tile passes also cover the columns past the last. */
-        memset(made->total, 0, 4 * level * sizeof(float));
-    made->part = made->total + level;
-    made->block = made->part + level;
-    made->chain = made->block + level;
-    QG_TRY(qg_feeder_create(context, plan, job->swapped ? &plan->w : &plan->x, job->swapped ? w : x, QG_LEFT,
-                            job->tile_rows, job->slab_depth, &made->left));
-    return qg_feeder_create(context, plan, job->swapped ? &plan->x : &plan->w, job->swapped ? x : w, QG_RIGHT,
-                            job->tile_columns, job->slab_depth, &made->right);
+    return job->tile_rows * job->tile_columns;
 }
 
-static void run_tiles(const qg_context *context, const tiling *job, worker *workers, int team)
+static size_t worker_bytes(const worker *w)
 {
+    return qg_feeder_bytes(&w->left) + qg_feeder_bytes(&w->right) + 4 * level_floats(w->job) * sizeof(float);
+}
+
+static void place_worker(worker *w, char *memory)
+{
+    qg_feeder_place(&w->left, memory);
+    memory += qg_feeder_bytes(&w->left);
+    qg_feeder_place(&w->right, memory);
+    w->total = (float *)(memory + qg_feeder_bytes(&w->right));
+    w->part = w->total + level_floats(w->job);
+    w->block = w->part + level_floats(w->job);
+    w->chain = w->block + level_floats(w->job);
+}
+
+static void run_tiles(const qg_context *context, worker w, char *memory)
+{
+    const tiling *job = w.job;
     size_t tiles = count_tiles(job), across = qg_divide_up(job->right_rows, job->tile_columns);
-#pragma omp parallel for schedule(dynamic) num_threads(team)
+    place_worker(&w, memory);
+#pragma omp for schedule(dynamic)
     for (size_t tile = 0; tile < tiles; tile++) {
-        worker w = workers[omp_get_thread_num()];
         w.left.first_row = tile / across * job->tile_rows;
         w.left.rows = qg_min_size(job->tile_rows, job->left_rows - w.left.first_row);
         w.right.first_row = tile % across * job->tile_columns;
@@ -257,24 +267,25 @@ qg_status qg_cpu_product(qg_context *context, const qg_plan *plan, const qg_quan
 {
     /* Packing a row costs about as much as multiplying it by a few others. */
     double work = ((double)plan->m + 8) * ((double)plan->n + 8) * (double)plan->k;
+    size_t threads = (size_t)qg_team_size(context, (size_t)fmin(work / WORK_PER_THREAD, QG_MAX_THREADS));
     tiling job = {.plan = plan, .initial = initial, .y = y};
-    choose_tiles(&job, (size_t)qg_team_size(context, (size_t)fmin(work / WORK_PER_THREAD, QG_MAX_THREADS)));
-    int team = qg_team_size(context, (size_t)fmin(work / WORK_PER_THREAD, (double)count_tiles(&job)));
+    choose_tiles(&job, threads);
+    threads = qg_min_size(threads, count_tiles(&job));
 
-    worker *workers = qg_allocate(context, (size_t)team, sizeof *workers);
-    if (!workers)
+    worker pattern = {
+        .job = &job,
+        .left = {plan, job.swapped ? &plan->w : &plan->x, job.swapped ? w : x, context->isa, QG_LEFT,
+                 job.tile_rows, .max_depth = job.slab_depth},
+        .right = {plan, job.swapped ? &plan->x : &plan->w, job.swapped ? x : w, context->isa, QG_RIGHT,
+                  job.tile_columns, .max_depth = job.slab_depth},
+    };
+    /* In one piece, which malloc keeps for the next call: faulting it in again would outlast a small product.
+     */
+    char *memory = qg_allocate(context, threads, worker_bytes(&pattern));
+    if (!memory)
         return QG_OUT_OF_MEMORY;
-    memset(workers, 0, (size_t)team * sizeof *workers);
-    qg_status status = QG_OK;
-    for (int i = 0; i < team && status == QG_OK; i++)
-        status = create_worker(context, &job, x, w, &workers[i]);
-    if (status == QG_OK)
-        run_tiles(context, &job, workers, team);
-    for (int i = 0; i < team; i++) {
-        qg_feeder_free(&workers[i].left);
-        qg_feeder_free(&workers[i].right);
-        free(workers[i].total);
-    }
-    free(workers);
-    return status;
+#pragma omp parallel num_threads((int)threads)
+    run_tiles(context, pattern, memory + (size_t)omp_get_thread_num() * worker_bytes(&pattern));
+    free(memory);
+    return QG_OK;
 }

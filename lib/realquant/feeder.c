@@ -3,31 +3,34 @@
 #include "quant/rows.h"
 #include "realquant/step.h"
 
-#include <stdlib.h>
-
 /* Keeps the rows of a slab from falling into the same cache sets. */
 enum { ROW_PADDING = 16 };
 
-qg_status qg_feeder_create(qg_context *context, const qg_plan *plan, const qg_feed *feed,
-                           const qg_quantized *operand, qg_side side, size_t max_rows, size_t max_depth,
-                           qg_feeder *feeder)
+static size_t slab_floats(const qg_feeder *feeder)
 {
-    size_t slab = max_rows * (max_depth + ROW_PADDING);
-    *feeder = (qg_feeder){.plan = plan, .feed = feed, .operand = operand};
-    feeder->values = qg_allocate(context, 2 * slab + max_depth + max_rows, sizeof(float));
-    if (!feeder->values)
-        return QG_OUT_OF_MEMORY;
-    feeder->scales = feeder->values + slab;
-    feeder->stored_scales = feeder->scales + slab;
-    feeder->row_scales = feeder->stored_scales + max_depth;
-    return qg_panel_create(context, &plan->adder, plan->short_range, side, max_rows, max_depth,
-                           &feeder->panel);
+    return feeder->max_rows * (feeder->max_depth + ROW_PADDING);
 }
 
-void qg_feeder_free(qg_feeder *feeder)
+static size_t panel_bytes(const qg_feeder *feeder)
 {
-    free(feeder->values);
-    qg_panel_destroy(feeder->panel);
+    return qg_panel_bytes(feeder->isa, &feeder->plan->adder, feeder->plan->short_range, feeder->side,
+                          feeder->max_rows, feeder->max_depth);
+}
+
+size_t qg_feeder_bytes(const qg_feeder *feeder)
+{
+    size_t floats = 2 * slab_floats(feeder) + feeder->max_depth + feeder->max_rows;
+    return panel_bytes(feeder) + qg_round_up(floats * sizeof(float), 64);
+}
+
+void qg_feeder_place(qg_feeder *feeder, void *memory)
+{
+    feeder->panel =
+        qg_panel_place(memory, feeder->isa, &feeder->plan->adder, feeder->plan->short_range, feeder->side);
+    feeder->values = (float *)memory + panel_bytes(feeder) / sizeof(float);
+    feeder->scales = feeder->values + slab_floats(feeder);
+    feeder->stored_scales = feeder->scales + slab_floats(feeder);
+    feeder->row_scales = feeder->stored_scales + feeder->max_depth;
 }
 
 /* Writes one scale for each `span` of columns [k, k + depth). The span divides k and the operand's blocks. */

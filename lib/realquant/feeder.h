@@ -10,17 +10,19 @@ typedef struct {
     const qg_plan *plan;
     const qg_feed *feed;
     const qg_quantized *operand;
-    size_t first_row, rows; /* set by the caller for each tile */
+    qg_isa isa;
+    qg_side side;
+    size_t max_rows, max_depth;
+
+    size_t first_row, rows; /* of the current tile */
     qg_panel *panel;
     float *values, *scales, *stored_scales;
     float *row_scales; /* [rows], from qg_feeder_find_scales() */
 } qg_feeder;
 
-/* Free it even if this fails. */
-qg_status qg_feeder_create(qg_context *context, const qg_plan *plan, const qg_feed *feed,
-                           const qg_quantized *operand, qg_side side, size_t max_rows, size_t max_depth,
-                           qg_feeder *feeder);
-void qg_feeder_free(qg_feeder *feeder);
+/* For a feeder whose first fields are set: the whole cache lines that it needs, and giving them to it. */
+size_t qg_feeder_bytes(const qg_feeder *feeder);
+void qg_feeder_place(qg_feeder *feeder, void *memory);
 
 /* Fills the panel with columns [k, k + depth) of the tile's rows. */
 void qg_feeder_fill(qg_feeder *feeder, size_t k, size_t depth);

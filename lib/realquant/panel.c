@@ -35,16 +35,29 @@ static const qg_kernel *choose_kernel(qg_isa isa, const qg_adder *adder, bool sh
     }
 }
 
+size_t qg_panel_bytes(qg_isa isa, const qg_adder *adder, bool short_range, qg_side side, size_t max_rows,
+                      size_t max_depth)
+{
+    const qg_kernel *kernel = choose_kernel(isa, adder, short_range);
+    size_t cells = qg_divide_up(max_rows, kernel->rows[side]) * qg_divide_up(max_depth, kernel->depth);
+    return qg_round_up(sizeof(qg_panel) + cells * kernel->bytes[side], alignof(qg_panel));
+}
+
+qg_panel *qg_panel_place(void *memory, qg_isa isa, const qg_adder *adder, bool short_range, qg_side side)
+{
+    qg_panel *panel = memory;
+    *panel = (qg_panel){
+        *adder, choose_kernel(isa, adder, short_range), QG_CHOOSE_FOR_ISA(isa, qg_stage), side, 0, 0};
+    return panel;
+}
+
 qg_status qg_panel_create(qg_context *context, const qg_adder *adder, bool short_range, qg_side side,
                           size_t max_rows, size_t max_depth, qg_panel **panel)
 {
-    const qg_kernel *kernel = choose_kernel(context->isa, adder, short_range);
-    size_t cells = qg_divide_up(max_rows, kernel->rows[side]) * qg_divide_up(max_depth, kernel->depth);
-    *panel = qg_allocate(context, cells + 1, qg_max_size(kernel->bytes[side], sizeof **panel));
-    if (!*panel)
-        return QG_OUT_OF_MEMORY;
-    **panel = (qg_panel){*adder, kernel, QG_CHOOSE_FOR_ISA(context->isa, qg_stage), side, 0, 0};
-    return QG_OK;
+    void *memory =
+        qg_allocate(context, 1, qg_panel_bytes(context->isa, adder, short_range, side, max_rows, max_depth));
+    *panel = memory ? qg_panel_place(memory, context->isa, adder, short_range, side) : NULL;
+    return memory ? QG_OK : QG_OUT_OF_MEMORY;
 }
 
 void qg_panel_destroy(qg_panel *panel)

@@ -34,6 +34,12 @@ qg_status qg_panel_create(qg_context *context, const qg_adder *adder, bool short
                           size_t max_rows, size_t max_depth, qg_panel **panel);
 void qg_panel_destroy(qg_panel *panel);
 
+/* The same in the caller's memory, which starts on a cache line, and is not destroyed. The size is whole
+ * lines. */
+size_t qg_panel_bytes(qg_isa isa, const qg_adder *adder, bool short_range, qg_side side, size_t max_rows,
+                      size_t max_depth);
+qg_panel *qg_panel_place(void *memory, qg_isa isa, const qg_adder *adder, bool short_range, qg_side side);
+
 /* Replaces the contents. Threads may share a filled panel. */
 void qg_panel_fill(qg_panel *panel, const qg_operand *operand);
 
