@@ -24,7 +24,7 @@ static const value_kind bf16 = {"bf16", 7, -126, 127, true}, fp16 = {"fp16", 10,
 typedef struct {
     qg_instruction instruction;
     const value_kind *left, *right, *scales, *c;
-    size_t scale_block;
+    unsigned scale_block;
     bool short_range;
 } input_kind;
 
