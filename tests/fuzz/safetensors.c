@@ -1,0 +1,12 @@
+#include "tests/fuzz/fuzzing.h"
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    return seed_with_files("*.safetensors");
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    return fuzz_file("input", data, size);
+}
