@@ -8,6 +8,7 @@
 #include "quantgap/core.h"
 #include "quantgap/explain.h"
 #include "quantgap/fakequant.h"
+#include "quantgap/gaussian.h"
 #include "quantgap/gpu.h"
 #include "quantgap/io.h"
 #include "quantgap/quant.h"

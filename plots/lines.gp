@@ -29,8 +29,9 @@ do for [p = 1:panel_count] {
     set label 2 panel[p] at graph 0.5, graph 1 center offset 0, 0.9
     set ylabel (across == 0 ? caption[3] : "")
     set format y (across == 0 ? value_format : "")
-    if (p == columns) { set key at graph 1.02, graph 1 left top Left reverse samplen 2 spacing 1.2 } else { unset key }
-    plot for [s = 1:series_count] data index curve(p, s) using 1:2 with linespoints linestyle s title series[s]
+    if (p == columns) { set key at graph 1.02, graph 1 left top Left reverse invert samplen 2 spacing 1.2 } else { unset key }
+    # The first series is drawn last, on top of any that it meets.
+    plot for [s = series_count:1:-1] data index curve(p, s) using 1:2 with linespoints linestyle s title series[s]
     unset label 1
 }
 unset multiplot
