@@ -8,8 +8,8 @@ FUZZ_FLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-r
 .PHONY: fuzz fuzzers
 fuzz: $(addprefix fuzz-,$(FUZZERS))
 fuzzers:
-	$(MAKE) CC=clang CUDA=0 BUILD=$(FUZZ_BUILD) CFLAGS='$(FUZZ_FLAGS)' LDFLAGS=-fsanitize=fuzzer \
-		$(addprefix $(FUZZ_BUILD)/tests/fuzz/,$(FUZZERS))
+	$(MAKE) CC=clang CUDA=0 BUILD=$(FUZZ_BUILD) CFLAGS='$(FUZZ_FLAGS)' CPPFLAGS=-Wno-pass-failed \
+		LDFLAGS=-fsanitize=fuzzer $(addprefix $(FUZZ_BUILD)/tests/fuzz/,$(FUZZERS))
 fuzz-%: fuzzers
 	mkdir -p $(FUZZ_BUILD)/work-$*/corpus
 	cd $(FUZZ_BUILD)/work-$* && ../tests/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -timeout=10 -max_len=2048 \

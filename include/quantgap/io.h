@@ -23,6 +23,11 @@ typedef struct {
  * is no SOURCE is QG_BAD_ARGUMENT; a missing file is QG_IO_ERROR. On failure *source is NULL. */
 QG_API qg_status qg_source_open(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
                                 qg_source **source);
+
+/* The same for a quantizer's output: tensors of uint8 and int8 are not skipped, and read as float32. */
+QG_API qg_status qg_source_open_codes(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
+                                      qg_source **source);
+
 QG_API void qg_source_close(qg_source *source); /* accepts NULL */
 
 /* Entries are in natural order of name (layer 2 before layer 10), and live as long as the source. At least

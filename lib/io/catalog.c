@@ -78,6 +78,11 @@ bool qg_source_uses_file(const qg_source *source, const char *path)
     return stat(path, &about) == 0 && is_used(source, &about);
 }
 
+bool qg_source_wants(const qg_source *source, const qg_encoding *encoding)
+{
+    return source->takes_codes ? encoding->kind != QG_CODES_OTHER : qg_is_floating(encoding);
+}
+
 qg_status qg_source_add(qg_context *context, qg_source *source, qg_item item)
 {
     if (source->item_count == source->item_capacity) {
@@ -92,7 +97,7 @@ qg_status qg_source_add(qg_context *context, qg_source *source, qg_item item)
     item.entry.type = item.encoding->type;
     if (!item.entry.stored)
         item.entry.stored = item.encoding->name;
-    if (!item.entry.skipped && !qg_is_floating(item.encoding))
+    if (!item.entry.skipped && !qg_source_wants(source, item.encoding))
         item.entry.skipped = "not floating point";
     source->items[source->item_count++] = item;
     return QG_OK;

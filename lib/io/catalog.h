@@ -21,6 +21,7 @@ typedef struct {
 
 struct qg_source {
     const char *path; /* the FILE of FILE:NAME */
+    bool takes_codes; /* see qg_source_open_codes() */
     qg_status (*read)(qg_context *context, const qg_source *source, const qg_item *item, qg_tensor *tensor);
     void *state; /* the reader's own */
     void (*close)(void *state);
@@ -44,6 +45,9 @@ const char *qg_source_beside(qg_source *source, const char *path, const char *na
 
 /* Records a file for qg_source_uses_file(). False if there is none. */
 bool qg_source_use(qg_source *source, const char *path);
+
+/* Otherwise an item of this encoding is skipped. */
+bool qg_source_wants(const qg_source *source, const qg_encoding *encoding);
 
 /* Appends a copy with a copy of its key, and fills in what its entry lacks from the key and the encoding. */
 qg_status qg_source_add(qg_context *context, qg_source *source, qg_item item);

@@ -18,9 +18,13 @@ static const qg_encoding encodings[] = {
     [QG_STORED_INT8] = {"int8", "I8", QG_CODES_SIGNED, {.bits = 8}, QG_F32},
     [QG_STORED_INT4] = {"int4", NULL, QG_CODES_SIGNED, {.bits = 4}, QG_F32},
     [QG_STORED_EXCESS2] = {"int2", NULL, QG_CODES_EXCESS, {.bits = 2}, QG_F32},
-    [QG_STORED_EXCESS4] = {"int4", NULL, QG_CODES_EXCESS, {.bits = 4}, QG_F32},
+    {"int3", NULL, QG_CODES_EXCESS, {.bits = 3}, QG_F32},
+    {"int4", NULL, QG_CODES_EXCESS, {.bits = 4}, QG_F32},
+    {"int5", NULL, QG_CODES_EXCESS, {.bits = 5}, QG_F32},
+    {"int6", NULL, QG_CODES_EXCESS, {.bits = 6}, QG_F32},
+    {"int7", NULL, QG_CODES_EXCESS, {.bits = 7}, QG_F32},
     [QG_STORED_EXCESS8] = {"int8", NULL, QG_CODES_EXCESS, {.bits = 8}, QG_F32},
-    [QG_STORED_UINT8] = {"uint8", "U8", QG_CODES_OTHER, {.bits = 8}, QG_F32},
+    [QG_STORED_UINT8] = {"uint8", "U8", QG_CODES_UNSIGNED, {.bits = 8}, QG_F32},
     [QG_STORED_INT32] = {"int32", "I32", QG_CODES_OTHER, {.bits = 32}, QG_F32},
     [QG_STORED_INT64] = {"int64", "I64", QG_CODES_OTHER, {.bits = 64}, QG_F32},
     [QG_STORED_UNKNOWN] = {"unknown", NULL, QG_CODES_OTHER, {.bits = 0}, QG_F32},
@@ -52,6 +56,11 @@ bool qg_is_floating(const qg_encoding *encoding)
     return encoding->kind <= QG_CODES_E8M0;
 }
 
+size_t qg_words_for(size_t count, const qg_encoding *encoding)
+{
+    return qg_divide_up(count * (size_t)encoding->element.bits, 32);
+}
+
 const char *qg_opaque_advice(size_t element_bytes)
 {
     if (element_bytes == 1)
@@ -75,6 +84,8 @@ qg_code_table qg_make_code_table(const qg_encoding *encoding)
         else if (qg_is_floating(encoding))
             table.values[byte] =
                 encoding->kind == QG_CODES_FNUZ && code == half ? NAN : qg_decode(&codec, code);
+        else if (encoding->kind == QG_CODES_UNSIGNED)
+            table.values[byte] = (float)code;
         else
             table.values[byte] = (float)((encoding->kind == QG_CODES_SIGNED ? code ^ half : code) - half);
     }

@@ -10,6 +10,7 @@ typedef enum {
     QG_CODES_FNUZ, /* a float whose only special code is NaN, in the place of -0 */
     QG_CODES_E8M0,
     QG_CODES_SIGNED,
+    QG_CODES_UNSIGNED,
     QG_CODES_EXCESS, /* an integer plus half its range */
     QG_CODES_OTHER,
 } qg_code_kind;
@@ -35,9 +36,8 @@ typedef enum {
     QG_STORED_E8M0,
     QG_STORED_INT8,
     QG_STORED_INT4,
-    QG_STORED_EXCESS2,
-    QG_STORED_EXCESS4,
-    QG_STORED_EXCESS8,
+    QG_STORED_EXCESS2, /* and the widths between */
+    QG_STORED_EXCESS8 = QG_STORED_EXCESS2 + 6,
     QG_STORED_UINT8,
     QG_STORED_INT32,
     QG_STORED_INT64,
@@ -47,6 +47,9 @@ typedef enum {
 const qg_encoding *qg_encoding_of(qg_stored stored);
 const qg_encoding *qg_encoding_for_dtype(const char *dtype); /* QG_STORED_UNKNOWN, of 0 bits, for a new one */
 bool qg_is_floating(const qg_encoding *encoding);
+
+/* The 32-bit words that hold this many codes with no gaps. */
+size_t qg_words_for(size_t count, const qg_encoding *encoding);
 
 /* Why an array of opaque elements of this size is skipped, and what to do. */
 const char *qg_opaque_advice(size_t element_bytes);

@@ -49,6 +49,8 @@ static void describe_type(qg_source *source, hid_t type, qg_item *item)
         item->entry.stored = qg_source_text(source, "float of %zu bits", H5Tget_precision(type));
     } else if (kind == H5T_FLOAT) {
         item->big_endian = size > 1 && H5Tget_order(type) == H5T_ORDER_BE;
+    } else if (kind == H5T_INTEGER && size == 1) {
+        item->encoding = qg_encoding_of(H5Tget_sign(type) == H5T_SGN_NONE ? QG_STORED_UINT8 : QG_STORED_INT8);
     } else if (kind == H5T_INTEGER) {
         item->entry.stored =
             qg_source_text(source, "%sint%zu", H5Tget_sign(type) == H5T_SGN_NONE ? "u" : "", 8 * size);
@@ -119,7 +121,7 @@ static qg_status add_dataset(const listing *list, hid_t dataset, const char *key
     hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset), options = H5Dget_create_plist(dataset);
     describe_type(source, type, &item);
     describe_shape(list->context, space, &item);
-    if (qg_is_floating(item.encoding) && !item.entry.skipped) {
+    if (qg_source_wants(source, item.encoding) && !item.entry.skipped) {
         check_filters(source, options, &item);
         use_storage(source, dataset, options, &item);
         const char *last = strrchr(key, '/');
@@ -198,9 +200,10 @@ static qg_status read_dataset(qg_context *context, hid_t file, const qg_item *it
 {
     hid_t dataset = H5Dopen2(file, item->key, H5P_DEFAULT), type = H5Dget_type(dataset);
     hid_t space = qg_hdf5_space(&item->entry.shape);
+    bool is_converted = item->encoding->type == QG_F64 && !plain_encoding(type);
     qg_status status = QG_OK;
-    if (item->bytes && H5Dread(dataset, plain_encoding(type) ? type : H5T_NATIVE_DOUBLE, space, H5S_ALL,
-                               H5P_DEFAULT, data) < 0)
+    if (item->bytes &&
+        H5Dread(dataset, is_converted ? H5T_NATIVE_DOUBLE : type, space, H5S_ALL, H5P_DEFAULT, data) < 0)
         status = QG_FAIL(context, QG_BAD_DATA, "cannot read '%s' of '%s': %s", item->key, item->path,
                          qg_hdf5_last_cause().text);
     H5Sclose(space);

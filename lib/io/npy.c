@@ -96,12 +96,16 @@ static void interpret_type(qg_source *source, const char *descr, qg_item *item)
     static const struct {
         const char *code;
         qg_stored stored;
-    } floats[] = {{"f2", QG_STORED_FP16}, {"f4", QG_STORED_F32}, {"f8", QG_STORED_F64}};
+    } readable[] = {{"f2", QG_STORED_FP16},
+                    {"f4", QG_STORED_F32},
+                    {"f8", QG_STORED_F64},
+                    {"u1", QG_STORED_UINT8},
+                    {"i1", QG_STORED_INT8}};
     const char *code = descr + strspn(descr, "<>|=");
-    item->big_endian = *descr == '>';
-    for (size_t i = 0; i < QG_LENGTH(floats); i++) {
-        if (strcmp(code, floats[i].code) == 0) {
-            item->encoding = qg_encoding_of(floats[i].stored);
+    item->big_endian = *descr == '>' && code[0] == 'f';
+    for (size_t i = 0; i < QG_LENGTH(readable); i++) {
+        if (strcmp(code, readable[i].code) == 0) {
+            item->encoding = qg_encoding_of(readable[i].stored);
             return;
         }
     }
@@ -126,7 +130,7 @@ static qg_status check_size(qg_context *context, const char *label, uint64_t siz
         return QG_FAIL(context, QG_BAD_DATA, "'%s' has a shape that is too large", label);
     item->bytes = qg_count(&item->entry.shape) * (size_t)(item->encoding->element.bits / 8);
     uint64_t present = size - item->position;
-    if (!qg_is_floating(item->encoding) || present == item->bytes)
+    if (item->encoding->kind == QG_CODES_OTHER || present == item->bytes)
         return QG_OK;
     return QG_FAIL(context, QG_BAD_DATA,
                    "'%s' is %s: %s values of shape %s take %" PRIu64 " bytes, and it has %" PRIu64, label,

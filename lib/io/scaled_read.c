@@ -43,15 +43,16 @@ static qg_status read_packed_zero_points(qg_context *context, const qg_scaled_we
     qg_status status;
     uint32_t *words = read_bytes(context, weight->zero_point, &status);
     qg_code_table table = qg_make_code_table(weight->element);
-    size_t bits = (size_t)table.bits, per_word = 32 / bits, rows = weight->grid.rows,
-           columns = weight->grid.columns;
+    size_t bits = (size_t)table.bits, rows = weight->grid.rows, columns = weight->grid.columns;
     float *values = zero_points->data;
     for (size_t row = 0; words && row < weight->planes * rows; row++) {
-        const uint32_t *packed =
-            words + (row / rows * qg_divide_up(rows, per_word) + row % rows / per_word) * columns;
-        for (size_t column = 0; column < columns; column++)
-            values[row * columns + column] =
-                table.values[packed[column] >> (row % rows % per_word * bits) & 0xFF];
+        const uint32_t *plane = words + row / rows * qg_words_for(rows, weight->element) * columns;
+        size_t first = row % rows * bits, last = first + bits - 1;
+        for (size_t column = 0; column < columns; column++) {
+            uint64_t pair =
+                plane[first / 32 * columns + column] | (uint64_t)plane[last / 32 * columns + column] << 32;
+            values[row * columns + column] = table.values[pair >> first % 32 & 0xFF];
+        }
     }
     free(words);
     return status;

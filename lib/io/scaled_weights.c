@@ -22,9 +22,9 @@ static const naming namings[] = {
 };
 
 /* What else a quantized checkpoint holds that is not the model's own. */
-static const char *const auxiliary_patterns[] = {"*input_scale",  "*input_global_scale", "*input_scale_ub",
-                                                 "*output_scale", "*activation_scale",   "*pre_quant_scale",
-                                                 "*.[qkv]_scale", "*.kv_scale",          "*_zero_point"};
+static const char *const auxiliary_patterns[] = {
+    "*input_scale",     "*input_global_scale", "*input_scale_ub", "*output_scale", "*activation_scale",
+    "*pre_quant_scale", "*.[qkv]_scale",       "*.kv_scale",      "*_zero_point",  "*.scales"};
 
 typedef struct {
     qg_context *context;
@@ -92,7 +92,7 @@ static qg_status unpack_words(joining *join)
     size_t columns = 0, size = sizes->bytes / rank, words = qg_columns(&join->shape), fitting = 0;
     QG_TRY(qg_read_range(join->context, sizes->path, sizes->position + sizes->bytes - size, size, &columns));
     for (qg_stored stored = QG_STORED_EXCESS2; stored <= QG_STORED_EXCESS8; stored++) {
-        if (qg_divide_up(columns, (size_t)(32 / qg_encoding_of(stored)->element.bits)) == words) {
+        if (columns <= 16 * words && qg_words_for(columns, qg_encoding_of(stored)) == words) {
             join->weight.element = qg_encoding_of(stored);
             fitting++;
         }
@@ -101,7 +101,7 @@ static qg_status unpack_words(joining *join)
     return fitting == 1
                ? QG_OK
                : QG_FAIL(join->context, QG_BAD_DATA,
-                         "%zu columns in %zu words are not integers of 2, 4 or 8 bits", columns, words);
+                         "%zu columns in %zu words do not tell the width of its integers", columns, words);
 }
 
 /* Bytes hold two e2m1 of a row; or four e2m3 in three; or, from ModelOpt's AWQ, one int4 of each of two rows.
@@ -189,7 +189,7 @@ static bool zero_point_fits(const qg_scaled_weight *weight)
     size_t count = qg_count(&zero->entry.shape);
     if (!is(zero, QG_STORED_INT32))
         return zero->encoding->kind != QG_CODES_OTHER && count == qg_count(&weight->scale->entry.shape);
-    size_t words = qg_divide_up(weight->grid.rows, (size_t)(32 / weight->element->element.bits));
+    size_t words = qg_words_for(weight->grid.rows, weight->element);
     return weight->element->kind == QG_CODES_EXCESS && count == weight->planes * words * weight->grid.columns;
 }
 
@@ -234,6 +234,8 @@ static qg_status join_weight(joining *join)
     QG_TRY(take_companion(join, join->names->global, &weight->global));
     QG_TRY(take_companion(join, "weight_zero_point", &weight->zero_point));
     QG_TRY(take_companion(join, "weight_g_idx", &weight->column_groups));
+    if (companion(join, "weight_codebook"))
+        return QG_FAIL(join->context, QG_BAD_DATA, "codebooks are not supported");
     if (!weight->scale)
         return QG_FAIL(join->context, QG_BAD_DATA, "its %s is missing", join->names->scale);
     if (join->shape.rank < 2 || !qg_count(&join->shape) || !qg_count(&weight->scale->entry.shape))
@@ -275,6 +277,10 @@ void qg_join_scaled_weights(qg_context *context, qg_source *source)
     bool is_quantized = false;
     for (size_t i = 0; i < source->item_count; i++) {
         qg_item *item = join.item = &source->items[i];
+        if (holds_codes(item) && fnmatch("*.qweight", item->key, 0) == 0) {
+            item->entry.skipped = "the packings of GPTQ and AWQ are not supported";
+            is_quantized = true;
+        }
         if (!holds_codes(item) || !find_naming(&join))
             continue;
         is_quantized = true;

@@ -164,10 +164,12 @@ static qg_status open_text(qg_context *context, qg_source *source, const char *t
     return open_file(context, source, name);
 }
 
-qg_status qg_source_open(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
-                         qg_source **source)
+static qg_status open_source(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
+                             bool takes_codes, qg_source **source)
 {
     *source = calloc(1, sizeof **source);
+    if (*source)
+        (*source)->takes_codes = takes_codes;
     qg_status status = *source ? open_text(context, *source, text, seed, stream) : QG_OUT_OF_MEMORY;
     if (!*source || (*source)->out_of_memory)
         status = QG_FAIL(context, QG_OUT_OF_MEMORY, "not enough memory to open '%s'", text);
@@ -176,6 +178,18 @@ qg_status qg_source_open(qg_context *context, const char *text, uint64_t seed, u
         *source = NULL;
     }
     return status;
+}
+
+qg_status qg_source_open(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
+                         qg_source **source)
+{
+    return open_source(context, text, seed, stream, false, source);
+}
+
+qg_status qg_source_open_codes(qg_context *context, const char *text, uint64_t seed, uint64_t stream,
+                               qg_source **source)
+{
+    return open_source(context, text, seed, stream, true, source);
 }
 
 qg_status qg_source_load(qg_context *context, const char *text, uint64_t seed, uint64_t stream,

@@ -1,6 +1,7 @@
 /* The text of a SOURCE, generated tensors, NumPy's files, and files that are none of ours. */
 #include "tests/support/files.h"
 
+#include <hdf5_hl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -137,6 +138,30 @@ static void unusable_npy_says_why(void **state)
     assert_refused(*state, "a.npy:x", QG_BAD_DATA, "leave out ':x'");
 }
 
+static void check_codes(qg_context *context, const char *text, const float expected[2])
+{
+    assert_refused(context, text, QG_BAD_DATA, "not floating point");
+    qg_source *source;
+    qg_tensor tensor;
+    assert_ok(context, qg_source_open_codes(context, text, 0, 0, &source));
+    assert_ok(context, qg_source_read(context, source, 0, &tensor));
+    assert_same_floats(text, tensor.data, expected, 2);
+    qg_tensor_free(&tensor);
+    qg_source_close(source);
+}
+
+static void bytes_are_read_only_as_codes(void **state)
+{
+    write_npy("a.npy", FIELDS("'|u1'", "False", "(2,)"), "\1\xFF", 2);
+    check_codes(*state, "a.npy", (float[]){1, 255});
+    WRITE_TENSORS("a.safetensors", {"w", "I8", "2", "\1\xFF", 2});
+    check_codes(*state, "a.safetensors:w", (float[]){1, -1});
+    hid_t file = H5Fcreate("a.h5", H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT);
+    H5LTmake_dataset(file, "codes", 1, (hsize_t[]){2}, H5T_NATIVE_UINT8, "\2\x80");
+    H5Fclose(file);
+    check_codes(*state, "a.h5", (float[]){2, 128});
+}
+
 static void add_to_zip(const char *path, const char *file, const char *name, zip_int32_t method)
 {
     zip_t *archive = zip_open(path, ZIP_CREATE, NULL);
@@ -186,6 +211,7 @@ int main(void)
         FOLDER_TEST(npy_has_any_float_type_byte_order_and_axis_order),
         FOLDER_TEST(a_large_file_reads_the_same_on_any_threads),
         FOLDER_TEST(unusable_npy_says_why),
+        FOLDER_TEST(bytes_are_read_only_as_codes),
         FOLDER_TEST(npz_is_stored_or_compressed),
         FOLDER_TEST(a_changed_byte_in_npz_fails_its_checksum),
     };
