@@ -35,9 +35,9 @@ do for [p = 1:panel_count] {
     plot data index 3 every label_every using (NaN):1:ytic("" . (p == 1 ? strcol(2) : "")) notitle, \
         for [s = 1:series_count] data index curve(p, s) using 2:(row($1, s)) with points linestyle s title series[s], \
         for [s = 1:series_count] data index curve(p, s) using (value_from):(row($1, s)):(below($2) ? sprintf("%g", $2) : "") \
-            with labels left offset 0.3 + 1.2 * ((s - 1) % 2), 0 textcolor linestyle s notitle, \
+            with labels left offset 0.3 + 1.2 * ((s - 1) % 3), 0 textcolor linestyle s notitle, \
         for [s = 1:series_count] data index curve(p, s) using (value_to):(row($1, s)):(above($2) ? "inf" : "") \
-            with labels right offset -0.3 - 3 * ((s - 1) % 2), 0 textcolor linestyle s notitle
+            with labels right offset -0.3 - 3 * ((s - 1) % 3), 0 textcolor linestyle s notitle
     unset label 1
     unset ylabel
 }

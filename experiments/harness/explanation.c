@@ -32,10 +32,11 @@ table report_explanation(const qg_explanation *explanation)
     say(explanation->summary);
     say(explanation->where);
     run_note("%s", "");
-    run_note("The nearest of %zu candidates, on a sample of %zu values:", explanation->tried, explanation->sampled);
+    run_note("The nearest of %zu candidates, on a sample of %zu values:", explanation->tried,
+             explanation->sampled);
     run_show(&results, "rank identical sqnr_db gain result settings mistake", ALL_ROWS);
-    run_plot(&(plot){PLOT_DOTS, "The candidates nearest to the output", .position = "settings", .value = "identical",
-                     .value_label = "share of identical values", .series = "result"},
+    run_plot(&(plot){PLOT_DOTS, "The candidates nearest to the output", .position = "settings",
+                     .value = "identical", .value_label = "share of identical values", .series = "result"},
              &results);
     return results;
 }

@@ -26,6 +26,8 @@ void write_lists(FILE *file)
     write_list(file, "Keys of a format", qg_format_key_name, qg_format_key_description);
     write_variants(file);
     write_list(file, "Chips", qg_chip_name, qg_chip_description);
+    write_list(file, "Attention recipes", qg_recipe_name, qg_recipe_description);
+    write_list(file, "Keys of a recipe", qg_recipe_key_name, qg_recipe_key_description);
     fputs("Distributions:\n ", file);
     for (size_t i = 0; qg_distribution_name(i); i++)
         fprintf(file, " %s", qg_distribution_name(i));

@@ -11,7 +11,7 @@ for tool in "$QG_BIN"/qg-*; do
     refuses 2 "unknown option '--bogus'" "$tool" --bogus
 done
 succeeds qg-gemm --list
-for word in nvfp4 mxfp8 rotate like=torchao h100 exact outliers; do
+for word in nvfp4 mxfp8 rotate like=torchao h100 exact outliers fa3-e4m3; do
     contains "$stdout" "$word"
 done
 
