@@ -1,8 +1,8 @@
 /* The three-way comparison of a product, and the chain of steps between its results. */
-#include "quantgap/analysis.h"
-#include "quantgap/fakequant.h"
+#include "analysis/product.h"
 
 #include "core/tensor.h"
+#include "quantgap/fakequant.h"
 
 static const struct {
     const char *name, *description;
@@ -33,6 +33,13 @@ qg_product_options qg_default_product_options(const qg_format *format)
 {
     return (qg_product_options){
         .x_format = *format, .w_format = *format, .fake_type = QG_BF16, .out_type = QG_BF16};
+}
+
+qg_format qg_w_format(const qg_product_options *options)
+{
+    qg_format format = options->w_format;
+    format.stream += format.stream == options->x_format.stream;
+    return format;
 }
 
 /* One link of the chain: two operands and their float64 product. */
@@ -160,8 +167,7 @@ static qg_status take_step(comparison_job *job, qg_comparison step)
 static qg_status quantize_operands(comparison_job *job)
 {
     qg_product_report *report = job->report;
-    qg_format w_format = job->options->w_format;
-    w_format.stream += w_format.stream == job->options->x_format.stream;
+    qg_format w_format = qg_w_format(job->options);
     QG_TRY(qg_quantize_and_count(job->context, &job->current.x, &job->options->x_format, &report->x,
                                  &report->x_counts));
     return qg_quantize_and_count(job->context, &job->current.w, &w_format, &report->w, &report->w_counts);

@@ -16,7 +16,7 @@ qg_status qg_crop(qg_context *context, const qg_tensor *tensor, qg_window window
 
 /* Says which candidate is meant, in numbers whose meaning is the search's own. */
 typedef struct {
-    size_t format, mistake, operands, method;
+    size_t format, variant, mistake, operands, method;
 } qg_choice;
 
 /* Allocates the values of a candidate in a window of the output, in any type and any shape of that count. */
@@ -26,6 +26,7 @@ typedef struct {
     qg_candidate candidate;
     qg_choice choice;
     size_t order; /* of arrival */
+    bool close;   /* nine in ten nonzero values are identical */
 } qg_entry;
 
 typedef struct {
@@ -56,7 +57,7 @@ qg_status qg_ranking_conclude(qg_ranking *ranking, qg_explanation *explanation);
 
 void qg_ranking_free(qg_ranking *ranking);
 
-/* The relative norm of the error that the best constant gain leaves. */
+/* The relative norm of the error that the best constant gain leaves; 1 if most pairs are not finite. */
 double qg_residual(const qg_metrics *error);
 
 #endif
