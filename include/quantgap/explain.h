@@ -10,7 +10,7 @@
 
 typedef enum {
     QG_VERDICT_EXACT, /* every value is identical */
-    QG_VERDICT_CLOSE, /* nine in ten nonzero values are, or the differences are those of float32 sums */
+    QG_VERDICT_CLOSE, /* the sample or nine in ten nonzero values are, or only float32 sums differ */
     QG_VERDICT_GAIN,  /* a candidate times a constant, apart from rounding */
     QG_VERDICT_NONE,
 } qg_verdict;

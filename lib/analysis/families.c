@@ -26,10 +26,19 @@ static const char *const other_formats[] = {
     "mxfp4:scale=rceil:block=1x128",
 };
 
-/* Besides one format for both, and bf16 activations with any weights. */
-static const char *const mixed_pairs[][QG_MAX_OPERANDS] = {
+/* These come first: an input that one of them holds exactly is held by many scaled formats too. */
+static const char *const plain_casts[][QG_MAX_OPERANDS] = {
+    {NULL, "bf16"},
+    {NULL, "fp16"},
+    {NULL, "e4m3:scale=none"},
+    {NULL, "e5m2:scale=none"},
     {"e5m2:scale=none", "e4m3:scale=none"},
     {"e4m3:scale=none", "e5m2:scale=none"},
+};
+
+/* Besides one format for both, and bf16 activations with any weights. */
+static const char *const mixed_pairs[][QG_MAX_OPERANDS] = {
+
     {"e5m2", "e4m3"},
     {"e4m3", "e5m2"},
     {"e4m3:block=row", "e4m3"},
@@ -89,6 +98,9 @@ static qg_status add_each_format(qg_context *context, const char *first, qg_fami
 
 qg_status qg_add_usual_families(qg_context *context, size_t operands, qg_families *families)
 {
+    for (size_t i = 0; i < QG_LENGTH(plain_casts); i++)
+        if (operands > 1 || !plain_casts[i][0])
+            QG_TRY(add_specs(context, plain_casts[i][0], plain_casts[i][1], families));
     QG_TRY(add_each_format(context, NULL, families));
     if (operands == 1)
         return QG_OK;

@@ -29,6 +29,11 @@ double qg_residual(const qg_metrics *error)
     return is_measured(error) ? sqrt(1 - error->cosine * error->cosine) : 1;
 }
 
+bool qg_mostly_agrees(const qg_entry *entry)
+{
+    return entry->agreement > 0.5;
+}
+
 qg_status qg_crop(qg_context *context, const qg_tensor *tensor, qg_window window, qg_tensor *part)
 {
     QG_TRY(qg_tensor_create(context, tensor->type, qg_matrix_shape(window.rows, window.columns), part));
@@ -128,7 +133,8 @@ static qg_status score(const qg_ranking *ranking, qg_entry *entry, qg_window win
     values->shape = wanted->shape;
     *differences = qg_count_differences(wanted, values);
     entry->candidate.identical = 1 - (double)differences->different / (double)qg_count(&wanted->shape);
-    entry->close = (double)differences->different <= (1 - close_share) * (double)differences->nonzero;
+    entry->agreement =
+        differences->nonzero ? 1 - (double)differences->different / (double)differences->nonzero : 0;
     return qg_measure(ranking->context, wanted, values, NULL, &entry->candidate.error);
 }
 
@@ -183,7 +189,7 @@ static qg_verdict judge(const qg_entry *entry)
 {
     if (entry->candidate.identical == 1)
         return QG_VERDICT_EXACT;
-    if (entry->close || distance(entry) < float32_sums)
+    if (entry->agreement >= close_share || distance(entry) < float32_sums)
         return QG_VERDICT_CLOSE;
     return shows_gain(&entry->candidate.error, bf16_roundings) ? QG_VERDICT_GAIN : QG_VERDICT_NONE;
 }
@@ -207,13 +213,13 @@ static const qg_entry *most_parallel(const qg_ranking *ranking)
 static const qg_entry *choose_subject(const qg_ranking *ranking)
 {
     const qg_entry *nearest = ranking->entries, *parallel = most_parallel(ranking);
-    if (nearest->close)
+    if (qg_mostly_agrees(nearest))
         return nearest;
     for (const qg_entry *entry = ranking->entries; entry < ranking->entries + ranking->count; entry++)
         if (distance(entry) < distance(nearest))
             nearest = entry;
     bool by_gain =
-        parallel && judge(nearest) != QG_VERDICT_CLOSE &&
+        parallel && judge(nearest) > QG_VERDICT_CLOSE &&
         shows_gain(&parallel->candidate.error, fmin(fmax(distance(nearest) / 2, bf16_roundings), 0.5));
     return by_gain ? parallel : nearest;
 }
@@ -303,14 +309,17 @@ qg_status qg_ranking_conclude(qg_ranking *ranking, qg_explanation *explanation)
     qg_status status = check_on_whole(ranking, &subject, &values, &differences);
     if (status == QG_OK) {
         explanation->verdict = judge(&subject);
+        /* A sample in which every bit agrees is no accident, however much is wrong elsewhere. */
+        if (explanation->verdict == QG_VERDICT_NONE && ranking->entries[0].agreement == 1)
+            explanation->verdict = QG_VERDICT_CLOSE;
         explanation->best = subject.candidate;
         for (size_t i = 0; i < explanation->count; i++)
             explanation->ranking[i] = ranking->entries[i].candidate;
         summarize(ranking, differences.different, explanation);
         /* Where most values differ, only their sizes tell anything. */
-        status = qg_locate_differences(ranking->context, ranking->output, &values,
-                                       differences.different > differences.nonzero / 2, ranking->axis_names,
-                                       explanation->where, sizeof explanation->where);
+        status =
+            qg_locate_differences(ranking->context, ranking->output, &values, !qg_mostly_agrees(&subject),
+                                  ranking->axis_names, explanation->where, sizeof explanation->where);
     }
     qg_tensor_free(&values);
     return status;

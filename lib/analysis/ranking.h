@@ -25,8 +25,8 @@ typedef qg_status qg_render_function(void *search, qg_choice choice, qg_window w
 typedef struct {
     qg_candidate candidate;
     qg_choice choice;
-    size_t order; /* of arrival */
-    bool close;   /* nine in ten nonzero values are identical */
+    size_t order;     /* of arrival */
+    double agreement; /* the identical share of the nonzero values, or 0 if there are none */
 } qg_entry;
 
 typedef struct {
@@ -56,6 +56,9 @@ qg_status qg_ranking_add(qg_ranking *ranking, qg_choice choice, const qg_candida
 qg_status qg_ranking_conclude(qg_ranking *ranking, qg_explanation *explanation);
 
 void qg_ranking_free(qg_ranking *ranking);
+
+/* Whether most bits agree, in which case the other values, however wrong, are a fault of their own. */
+bool qg_mostly_agrees(const qg_entry *entry);
 
 /* The relative norm of the error that the best constant gain leaves; 1 if most pairs are not finite. */
 double qg_residual(const qg_metrics *error);

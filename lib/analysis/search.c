@@ -31,7 +31,7 @@ qg_quantized qg_view_rows(const qg_quantized *whole, size_t first, size_t count,
         view.scales = (char *)whole->scales + first / whole->block_rows * whole->scale_columns * size;
         view.scale_rows = qg_divide_up(count, whole->block_rows);
     }
-    view.block_rows = qg_min_size(whole->block_rows, count);
+    view.block_rows = whole->format.block_rows == QG_WHOLE_AXIS ? count : whole->block_rows;
     return view;
 }
 
@@ -134,11 +134,10 @@ static qg_status try_in_full(qg_search *search, qg_choice choice)
     return QG_OK;
 }
 
-/* Gains are ignored, so that a scaled output leads to its format. An entry that shares most bits is near
- * whatever the other values are. */
+/* Gains are ignored, so that a scaled output leads to its format. */
 static double remoteness(const qg_entry *entry)
 {
-    return entry->close ? 0 : qg_residual(&entry->candidate.error);
+    return qg_mostly_agrees(entry) ? 0 : qg_residual(&entry->candidate.error);
 }
 
 static bool is_among(qg_choice choice, const qg_choice *choices, size_t count)

@@ -32,3 +32,16 @@ void assert_same_tensors(const qg_tensor *got, const qg_tensor *expected)
     assert_true(got->type == expected->type && qg_same_shape(&got->shape, &expected->shape));
     assert_true(memcmp(got->data, expected->data, qg_count(&got->shape) * qg_type_size(got->type)) == 0);
 }
+
+void free_listed_tensors(qg_tensor *const *tensors)
+{
+    for (; *tensors; tensors++)
+        qg_tensor_free(*tensors);
+}
+
+qg_format parsed_format(qg_context *context, const char *spec)
+{
+    qg_format format;
+    assert_ok(context, qg_format_parse(context, spec, &format));
+    return format;
+}

@@ -17,4 +17,9 @@ void set_value(const qg_tensor *tensor, size_t index, double value);
 /* The same type, shape and bytes. */
 void assert_same_tensors(const qg_tensor *got, const qg_tensor *expected);
 
+#define free_tensors(...) free_listed_tensors((qg_tensor *[]){__VA_ARGS__, NULL})
+void free_listed_tensors(qg_tensor *const *tensors);
+
+qg_format parsed_format(qg_context *context, const char *spec);
+
 #endif
