@@ -85,7 +85,7 @@ const char *const sample_specs[] = {"e4m3:block=1x128",
 void write_sample_files(void)
 {
     static const uint8_t bytes[64] = {0x38, 0x21, 0x40, 0x3F};
-    static const int32_t sizes[] = {2, 16}, groups[16] = {1, 0, 1};
+    static const int32_t sizes[] = {2, 32}, groups[32] = {1, 0, 1};
     write_npy("plain.npy", "'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), ", bytes, 24);
     write_npy("turned.npy", "'descr': '>f2', 'fortran_order': True, 'shape': (2, 1, 4), ", bytes, 16);
     WRITE_TENSORS("plain.safetensors", {"a", "BF16", "2,3", bytes, 12}, {"b:c", "F6_E2M3", "4", bytes, 3},
@@ -94,8 +94,8 @@ void write_sample_files(void)
                   {"weight_scale", "F8_E4M3", "2,2", bytes, 4}, {"weight_scale_2", "F32", "", bytes, 4});
     WRITE_TENSORS("experts.safetensors", {"w", "F8_E4M3", "2,4,4", bytes, 32},
                   {"w_scale_inv", "F32", "2,2,2", bytes, 32});
-    WRITE_TENSORS("int4.safetensors", {"weight_packed", "I32", "2,2", bytes, 16},
+    WRITE_TENSORS("int4.safetensors", {"weight_packed", "I32", "2,4", bytes, 32},
                   {"weight_scale", "F16", "2,2", bytes, 8}, {"weight_shape", "I32", "2", BYTES_OF(sizes)},
                   {"weight_zero_point", "I32", "1,2", bytes, 8},
-                  {"weight_g_idx", "I32", "16", BYTES_OF(groups)});
+                  {"weight_g_idx", "I32", "32", BYTES_OF(groups)});
 }

@@ -128,25 +128,26 @@ static void mx_scales_are_powers_of_two(void **state)
 static void integers_are_unpacked_and_shifted(void **state)
 {
     static const float scales[] = {1, 2, 4, 8};
-    static const uint32_t words[] = {0xFEDCBA98, 0x88888888, 0x01234567, 0x77777777},
+    static const uint32_t words[] = {0xFEDCBA98, 0x88888888, 0x88888888, 0x88888888,
+                                     0x01234567, 0x77777777, 0x77777777, 0x77777777},
                           zero_points[] = {0x78, 0x89};
-    static const int64_t sizes[] = {2, 16};
-    int32_t groups[16] = {1, 1, 1, 1};
+    static const int64_t sizes[] = {2, 32};
+    int32_t groups[32] = {1, 1, 1, 1};
     WRITE_TENSORS("a", {"a.weight", "I8", "2,2", "\x01\xFF\x80\x7F", 4},
                   {"a.weight_scale", "F32", "2,1", scales, 8},
                   {"a.weight_zero_point", "I8", "2,1", "\x01\xFF", 2},
                   {"b.weight", "U8", "1,2", "\xF1\x78", 2}, {"b.weight_scale", "F32", "2,1", scales, 8});
     assert_loads(*state, "a:a.weight", "2x2", ((float[]){0, -2, -254, 256}));
     assert_loads(*state, "a:b.weight", "2x2", ((float[]){1, -8, -2, 14}));
-    const stored_tensor packed[] = {{"weight_packed", "I32", "2,2", BYTES_OF(words)},
+    const stored_tensor packed[] = {{"weight_packed", "I32", "2,4", BYTES_OF(words)},
                                     {"weight_scale", "F32", "2,2", BYTES_OF(scales)},
                                     {"weight_shape", "I64", "2", BYTES_OF(sizes)},
                                     {"weight_zero_point", "I32", "1,2", BYTES_OF(zero_points)},
-                                    {"weight_g_idx", "I32", "16", BYTES_OF(groups)},
+                                    {"weight_g_idx", "I32", "32", BYTES_OF(groups)},
                                     {0}};
     write_tensors("b", packed);
-    assert_loads(*state, "b", "2x16",
-                 ((float[32]){-2, 0, 2, 4, 4, 5, 6, 7, [16] = -8, -16, -24, -32, -16, -20, -24, -28}));
+    assert_loads(*state, "b", "2x32",
+                 ((float[64]){-2, 0, 2, 4, 4, 5, 6, 7, [32] = -8, -16, -24, -32, -16, -20, -24, -28}));
     groups[0] = 2;
     write_tensors("b", packed);
     assert_refused(*state, "b", QG_BAD_DATA, "names group 2 of 2");
