@@ -1,7 +1,7 @@
 /* Exchanging two axes: [outer, a, middle, b, run] becomes [outer, b, middle, a, run]. */
 #include "core/tensor.h"
 
-enum { TILE = 32, ELEMENTS_PER_THREAD = 1 << 16 };
+enum { TILE = 128, TILE_ROW_BYTES = 64, ELEMENTS_PER_THREAD = 1 << 16 };
 
 static size_t product_of(const qg_shape *shape, size_t begin, size_t end)
 {
@@ -12,13 +12,30 @@ static size_t product_of(const qg_shape *shape, size_t begin, size_t end)
 }
 
 /* Strides count runs. Inlined, so that a constant run_bytes makes each copy one move. */
-QG_INLINE void transpose_band(const char *from, size_t from_stride, char *to, size_t to_stride, size_t rows,
+QG_INLINE void transpose_runs(const char *from, size_t from_stride, char *to, size_t to_stride, size_t rows,
                               size_t columns, size_t run_bytes)
 {
     for (size_t column = 0; column < columns; column++)
         for (size_t row = 0; row < rows; row++)
             memcpy(to + (column * to_stride + row) * run_bytes,
                    from + (row * from_stride + column) * run_bytes, run_bytes);
+}
+
+/* Rows that lie a power of two apart evict each other from the cache, so each tile is first copied together.
+ */
+QG_INLINE void transpose_band(const char *from, size_t from_stride, char *to, size_t to_stride, size_t rows,
+                              size_t columns, size_t run_bytes)
+{
+    char tile[TILE][TILE_ROW_BYTES];
+    size_t width = TILE_ROW_BYTES / run_bytes, column = 0;
+    for (; column + width <= columns; column += width) {
+        for (size_t row = 0; row < rows; row++)
+            memcpy(tile[row], from + (row * from_stride + column) * run_bytes, TILE_ROW_BYTES);
+        transpose_runs(tile[0], width, to + column * to_stride * run_bytes, to_stride, rows, width,
+                       run_bytes);
+    }
+    transpose_runs(from + column * run_bytes, from_stride, to + column * to_stride * run_bytes, to_stride,
+                   rows, columns - column, run_bytes);
 }
 
 void qg_swap_axes(const qg_context *context, const void *input, void *output, const qg_shape *shape,
@@ -44,7 +61,7 @@ void qg_swap_axes(const qg_context *context, const void *input, void *output, co
             else if (run_bytes == 4)
                 transpose_band(from, middle * b, to, middle * a, rows, b, 4);
             else
-                transpose_band(from, middle * b, to, middle * a, rows, b, run_bytes);
+                transpose_runs(from, middle * b, to, middle * a, rows, b, run_bytes);
         }
     }
 }
