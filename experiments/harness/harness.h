@@ -40,6 +40,7 @@ extern struct run_state {
     qg_context *context; /* with the threads, the device and the progress bar set */
     size_t seed;
     bool csv, quick;
+    qg_device device;
     qg_group *dump;     /* the root of --out, with the command and the seed; NULL without --out */
     size_t part, parts; /* of --part, from 0; otherwise 0 and 1 */
 } run;

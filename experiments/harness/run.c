@@ -148,7 +148,8 @@ void run_start(const program *description, int argc, char **argv)
     if (given.part)
         read_part(given.part);
     check(qg_set_threads(run.context, given.threads));
-    check(qg_set_device(run.context, (qg_device)given.device));
+    run.device = (qg_device)given.device;
+    check(qg_set_device(run.context, run.device));
     progress_begin(1);
     qg_set_progress(run.context, progress_within_step, NULL);
     begin_outputs(command);

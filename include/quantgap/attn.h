@@ -32,6 +32,17 @@ typedef struct {
                       all */
 } qg_attention_options;
 
+typedef struct {
+    size_t batch, heads, kv_heads, queries, keys, dim;
+    size_t rows;  /* the queries computed for each head */
+    double pairs; /* of a computed query and a key that it sees, in all; each takes 2 * dim multiply-adds */
+} qg_attention_sizes;
+
+/* Checks that three shapes and the options fit together, and says what they stand for. */
+QG_API qg_status qg_size_attention(qg_context *context, const qg_shape *q, const qg_shape *k,
+                                   const qg_shape *v, const qg_attention_options *options,
+                                   qg_attention_sizes *sizes);
+
 /* The query that row `row` of the output stands for, when `rows` of `queries` are computed: the middle of one
  * of `rows` equal parts. */
 QG_API size_t qg_sampled_query(size_t queries, size_t rows, size_t row);

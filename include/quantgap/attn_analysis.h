@@ -27,7 +27,6 @@ enum { QG_MOST_STAGE_ROWS = 256, QG_MOST_POSITIONS = 64 };
 
 typedef struct {
     qg_metrics metrics[QG_ATTENTION_COMPARISONS]; /* relative errors divide by the reference in all of them */
-    size_t queries, keys;
     size_t rows, stage_rows; /* queries of each head: in the results, and in the stages */
     qg_attention_run run;    /* after a GPU run, its weights are counted on the stages' rows */
     qg_tensor fake, real;    /* in the recipe's out_type */
@@ -37,9 +36,9 @@ typedef struct {
     size_t heads, positions, position_rows;
 } qg_attention_report;
 
-/* Compares reference, fake and real; NaN or Inf in an input is refused. A zeroed `reference` is computed; pass it
- * again with the same inputs and options and it is reused. Free it and the report whether or not the call
- * succeeded. A job too large for the machine's memory is refused before any work. */
+/* Compares reference, fake and real; NaN or Inf in an input is refused. A zeroed `reference` is computed;
+ * pass it again with the same inputs and options and it is reused. Free it and the report whether or not the
+ * call succeeded. A job too large for the machine's memory is refused before any work. */
 QG_API qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,
                                       const qg_tensor *v, const qg_recipe *recipe, qg_type fake_type,
                                       const qg_attention_options *options, qg_tensor *reference,
@@ -47,9 +46,9 @@ QG_API qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, c
 
 QG_API void qg_attention_report_free(qg_attention_report *report);
 
-/* Explains `output`, which has Q's shape, as attention with these options or with a mistake in its mask or scale.
- * With options->rows, only those rows of it are looked at. `hints` are tried before the usual recipes; there may be
- * none. */
+/* Explains `output`, which has Q's shape, as attention with these options or with a mistake in its mask or
+ * scale. With options->rows, only those rows of it are looked at. `hints` are tried before the usual recipes;
+ * there may be none. */
 QG_API qg_status qg_explain_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,
                                       const qg_tensor *v, const qg_tensor *output,
                                       const qg_attention_options *options, const qg_recipe *hints,

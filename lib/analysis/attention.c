@@ -55,8 +55,9 @@ static qg_status require_room(const study *job, qg_type fake_type)
 {
     double inputs = (double)qg_count(&job->q->shape) + 2 * (double)qg_count(&job->k->shape);
     double outputs = (double)qg_count(&job->problem.out_shape);
-    return qg_require_memory(job->context, inputs * (double)qg_type_size(fake_type) +
-                                               outputs * (double)(8 + 2 * qg_type_size(job->recipe->out_type)));
+    return qg_require_memory(job->context,
+                             inputs * (double)qg_type_size(fake_type) +
+                                 outputs * (double)(8 + 2 * qg_type_size(job->recipe->out_type)));
 }
 
 /* The kernel with float64 sums, and with the operands of later stages left as they are. */
@@ -99,12 +100,13 @@ static qg_status measure_stages(const study *job, qg_tensor results[STAGES + 1],
         report->run.weights = counts;
     if (!results[UNROUNDED].data) {
         QG_TRY(qg_tensor_create(context, QG_F32, job->problem.out_shape, &results[UNROUNDED]));
-        QG_TRY(qg_real_attention(context, job->q, job->k, job->v, job->recipe, &job->options, &results[UNROUNDED],
-                                 NULL, NULL));
+        QG_TRY(qg_real_attention(context, job->q, job->k, job->v, job->recipe, &job->options,
+                                 &results[UNROUNDED], NULL, NULL));
     }
     QG_TRY(qg_tensor_convert(context, &results[UNROUNDED], job->recipe->out_type, &results[STAGES]));
     for (size_t i = 0; i < STAGES; i++)
-        QG_TRY(qg_measure(context, &results[i + 1], &results[i], &results[0], &report->metrics[QG_STAGE_QK + i]));
+        QG_TRY(qg_measure(context, &results[i + 1], &results[i], &results[0],
+                          &report->metrics[QG_STAGE_QK + i]));
     return QG_OK;
 }
 
@@ -139,13 +141,15 @@ static qg_status measure_places(const study *job, const qg_tensor *reference, qg
     if (rank > 2)
         QG_TRY(qg_measure_slices(job->context, &report->real, reference, NULL,
                                  qg_head_axis(rank, job->options.layout), 1, report->by_head));
-    return qg_measure_slices(job->context, &report->real, reference, NULL, qg_token_axis(rank, job->options.layout),
-                             report->position_rows, report->by_position);
+    return qg_measure_slices(job->context, &report->real, reference, NULL,
+                             qg_token_axis(rank, job->options.layout), report->position_rows,
+                             report->by_position);
 }
 
-qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k, const qg_tensor *v,
-                               const qg_recipe *recipe, qg_type fake_type, const qg_attention_options *options,
-                               qg_tensor *reference, qg_attention_report *report)
+qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,
+                               const qg_tensor *v, const qg_recipe *recipe, qg_type fake_type,
+                               const qg_attention_options *options, qg_tensor *reference,
+                               qg_attention_report *report)
 {
     *report = (qg_attention_report){0};
     study job = {context, q, k, v, recipe, .options = options ? *options : (qg_attention_options){0}};
@@ -153,9 +157,7 @@ qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg
     QG_TRY(qg_attention_problem_make(context, q, k, v, options, &job.problem));
     QG_TRY(qg_attention_plan_make(context, recipe, &job.problem, &job.plan));
     QG_TRY(require_room(&job, fake_type));
-    *report = (qg_attention_report){.queries = job.problem.queries,
-                                    .keys = job.problem.keys,
-                                    .rows = job.problem.rows,
+    *report = (qg_attention_report){.rows = job.problem.rows,
                                     .stage_rows = qg_min_size(job.problem.rows, QG_MOST_STAGE_ROWS),
                                     .heads = job.problem.heads};
     if (reference->data) {

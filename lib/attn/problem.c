@@ -40,12 +40,11 @@ static qg_strides strides_of(extent e, qg_attention_layout layout)
                                     : (qg_strides){batch, e.heads * e.dim, e.dim};
 }
 
-static qg_status refuse_shapes(qg_context *context, const qg_tensor *q, const qg_tensor *k,
-                               const qg_tensor *v, qg_attention_layout layout, const char *reason)
+static qg_status refuse_shapes(qg_context *context, const qg_shape *q, const qg_shape *k, const qg_shape *v,
+                               qg_attention_layout layout, const char *reason)
 {
     return QG_FAIL(context, QG_BAD_DATA, "%s: Q is %s, K is %s and V is %s, read as [batch, %s, dim]", reason,
-                   qg_describe_shape(&q->shape).text, qg_describe_shape(&k->shape).text,
-                   qg_describe_shape(&v->shape).text,
+                   qg_describe_shape(q).text, qg_describe_shape(k).text, qg_describe_shape(v).text,
                    layout == QG_LAYOUT_BHSD ? "heads, tokens" : "tokens, heads");
 }
 
@@ -88,26 +87,20 @@ static void set_mask(const qg_attention_options *options, qg_attention_problem *
                                                             : QG_MASK_NONE;
 }
 
-qg_status qg_attention_problem_make(qg_context *context, const qg_tensor *q, const qg_tensor *k,
-                                    const qg_tensor *v, const qg_attention_options *options,
-                                    qg_attention_problem *problem)
+static qg_status read_shapes(qg_context *context, const qg_shape *q, const qg_shape *k, const qg_shape *v,
+                             const qg_attention_options *options, qg_attention_problem *problem)
 {
     static const qg_attention_options defaults = {0};
     options = options ? options : &defaults;
-    QG_TRY(qg_check_tensor(context, q));
-    QG_TRY(qg_check_tensor(context, k));
-    QG_TRY(qg_check_tensor(context, v));
-    if (q->memory != k->memory || q->memory != v->memory)
-        return QG_FAIL(context, QG_BAD_ARGUMENT, "Q, K and V must all be on the host or all on the GPU");
     if (options->scale != 0 && !(options->scale >= 0x1p-100 && options->scale <= 0x1p100))
         return QG_FAIL(context, QG_BAD_ARGUMENT, "the softmax scale must be from 2^-100 to 2^100, not %g",
                        options->scale);
     qg_attention_layout layout = options->layout;
-    const char *fault = shape_fault(&q->shape, &k->shape, &v->shape, layout);
+    const char *fault = shape_fault(q, k, v, layout);
     if (fault)
         return refuse_shapes(context, q, k, v, layout, fault);
 
-    extent of_q = extent_of(&q->shape, layout), of_k = extent_of(&k->shape, layout), of_out = of_q;
+    extent of_q = extent_of(q, layout), of_k = extent_of(k, layout), of_out = of_q;
     of_out.tokens = options->rows ? qg_min_size(options->rows, of_q.tokens) : of_q.tokens;
     *problem = (qg_attention_problem){
         .batches = of_q.batches,
@@ -121,13 +114,25 @@ qg_status qg_attention_problem_make(qg_context *context, const qg_tensor *q, con
         .q = strides_of(of_q, layout),
         .kv = strides_of(of_k, layout),
         .out = strides_of(of_out, layout),
-        .out_shape = q->shape,
+        .out_shape = *q,
         .lse_shape = {3, {of_q.batches, of_q.heads, of_out.tokens}},
         .scale = options->scale != 0 ? options->scale : 1 / sqrt((double)of_q.dim),
     };
-    problem->out_shape.sizes[qg_token_axis(q->shape.rank, layout)] = of_out.tokens;
+    problem->out_shape.sizes[qg_token_axis(q->rank, layout)] = of_out.tokens;
     set_mask(options, problem);
     return QG_OK;
+}
+
+qg_status qg_attention_problem_make(qg_context *context, const qg_tensor *q, const qg_tensor *k,
+                                    const qg_tensor *v, const qg_attention_options *options,
+                                    qg_attention_problem *problem)
+{
+    QG_TRY(qg_check_tensor(context, q));
+    QG_TRY(qg_check_tensor(context, k));
+    QG_TRY(qg_check_tensor(context, v));
+    if (q->memory != k->memory || q->memory != v->memory)
+        return QG_FAIL(context, QG_BAD_ARGUMENT, "Q, K and V must all be on the host or all on the GPU");
+    return read_shapes(context, &q->shape, &k->shape, &v->shape, options, problem);
 }
 
 double qg_visible_pairs(const qg_attention_problem *problem)
@@ -138,4 +143,15 @@ double qg_visible_pairs(const qg_attention_problem *problem)
         pairs += (double)(keys.end - keys.begin);
     }
     return pairs * (double)problem->batches * (double)problem->heads;
+}
+
+qg_status qg_size_attention(qg_context *context, const qg_shape *q, const qg_shape *k, const qg_shape *v,
+                            const qg_attention_options *options, qg_attention_sizes *sizes)
+{
+    qg_attention_problem problem;
+    QG_TRY(read_shapes(context, q, k, v, options, &problem));
+    *sizes =
+        (qg_attention_sizes){problem.batches, problem.heads, problem.kv_heads, problem.queries,
+                             problem.keys,    problem.dim,   problem.rows,     qg_visible_pairs(&problem)};
+    return QG_OK;
 }

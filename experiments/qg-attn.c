@@ -1,0 +1,392 @@
+/* qg-attn: reference, fake and real for one attention, or for every attention layer of a capture. */
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "harness/attention.h"
+#include "harness/capture.h"
+#include "harness/explanation.h"
+
+enum { Q, K, V };
+
+static struct {
+    const char *q, *k, *v, *capture, *explain, *window, *scale;
+    text_list recipes, chips;
+    size_t layout, rows, fake_type, out_type;
+    bool causal, top_left, chain;
+} given = {.out_type = SIZE_MAX, .rows = SIZE_MAX};
+
+static const qg_type types[] = {QG_BF16, QG_FP16, QG_F32, QG_F64}; /* in the order of the choices below */
+
+static const option options[] = {
+    {"q", "SOURCE", "the queries, [batch, tokens, heads, dim]", .text = &given.q},
+    {"k", "SOURCE", "the keys; their heads must divide Q's", .text = &given.k},
+    {"v", "SOURCE", "the values, in K's shape", .text = &given.v},
+    {"layout", "bshd|bhsd", "bhsd for PyTorch's [batch, heads, tokens, dim] (default bshd)",
+     .choice = &given.layout},
+    {"capture", "FILE", "in place of --q, --k and --v: rank every LAYER.q, .k and .v",
+     .text = &given.capture},
+    {"recipe", "SPEC", "the kernel to replay; repeat it to compare", .list = &given.recipes},
+    {"chip", "NAME", "whose adders real has (default: the recipe's); may repeat", .list = &given.chips},
+    {"causal", NULL, "hide later keys; the last query stands at the last key", .flag = &given.causal},
+    {"window", "LEFT[,RIGHT]", "see only so many keys before and after; -1 for all", .text = &given.window},
+    {"top-left", NULL, "for the mask, the first query stands at the first key", .flag = &given.top_left},
+    {"scale", "X", "the softmax scale (default 1 / sqrt(dim))", .text = &given.scale},
+    {"rows", "N", "compute only N evenly spaced queries of each head", .number = &given.rows},
+    {"fake-type", "bf16|fp16|f32|f64", "fake's dequantized operands (default bf16)",
+     .choice = &given.fake_type},
+    {"out-type", "bf16|fp16|f32", "what fake and real are rounded to (default: the recipe's)",
+     .choice = &given.out_type},
+    {"chain", NULL, "add a CSV row for each stage", .flag = &given.chain},
+    {"explain", "SOURCE", "your kernel's output: find the recipe or mistake behind it",
+     .text = &given.explain},
+    {0},
+};
+
+/* Each recipe on each chip. */
+static qg_recipe *recipes;
+static size_t recipe_count;
+static qg_attention_options settings;
+
+static void read_recipes(void)
+{
+    for (size_t i = 0; i < given.recipes.count; i++) {
+        for (size_t j = 0; j == 0 || j < given.chips.count; j++) {
+            recipes = grow_array(recipes, &recipe_count, sizeof *recipes);
+            recipes[recipe_count - 1] =
+                run_recipe(given.recipes.items[i], given.chips.count ? given.chips.items[j] : NULL);
+            if (given.out_type != SIZE_MAX)
+                recipes[recipe_count - 1].out_type = types[given.out_type];
+        }
+    }
+}
+
+static size_t read_window_side(const char *text, char **end)
+{
+    errno = 0;
+    long long keys = strtoll(text, end, 10);
+    if (*end == text || errno || keys < -1 || (**end && (text != given.window || **end != ',')))
+        fail(EXIT_BAD_USAGE, "--window takes LEFT or LEFT,RIGHT, each a number of keys or -1, not '%s'",
+             given.window);
+    return keys < 0 ? SIZE_MAX : (size_t)keys;
+}
+
+static void read_settings(void)
+{
+    settings =
+        (qg_attention_options){(qg_attention_layout)given.layout, given.causal, .top_left = given.top_left,
+                               .rows = given.rows == SIZE_MAX ? 0 : given.rows};
+    char *end;
+    if (given.rows == 0)
+        fail(EXIT_BAD_USAGE, "--rows must be at least 1");
+    if (given.top_left && !given.causal && !given.window)
+        fail(EXIT_BAD_USAGE, "--top-left aligns --causal or --window, and there is neither");
+    if (given.window) {
+        settings.windowed = true;
+        settings.window_left = read_window_side(given.window, &end);
+        settings.window_right = *end ? read_window_side(end + 1, &end) : settings.window_left;
+    }
+    if (given.scale) {
+        settings.scale = strtod(given.scale, &end);
+        if (*end || !(settings.scale > 0) || isinf(settings.scale))
+            fail(EXIT_BAD_USAGE, "--scale takes a positive number, not '%s'", given.scale);
+    }
+}
+
+/* Checks the stored shapes before anything is read. */
+static qg_attention_sizes check_shapes(const char *layer, const qg_shape *q, const qg_shape *k,
+                                       const qg_shape *v)
+{
+    qg_attention_sizes sizes;
+    check_about(layer, qg_size_attention(run.context, q, k, v, &settings, &sizes));
+    return sizes;
+}
+
+static double work_of(const qg_attention_sizes *sizes)
+{
+    return sizes->pairs * (double)sizes->dim + 1;
+}
+
+typedef struct {
+    table results;
+    table places;      /* what the plot of a single attention shows */
+    const char *layer; /* NULL unless this is a capture */
+    qg_group *group;
+} destination;
+
+/* One recipe's results on one set of inputs. */
+typedef struct {
+    const attention_inputs *inputs;
+    const qg_recipe *recipe;
+    char *name;
+    qg_attention_report report;
+} outcome;
+
+static void add_rows(destination *to, const outcome *result)
+{
+    static const char *const stage_columns[] = {"qk_error", "p_error", "v_error", "adder_error",
+                                                "output_error"};
+    const qg_attention_report *report = &result->report;
+    for (qg_attention_comparison i = 0; i < (given.chain ? QG_ATTENTION_COMPARISONS : QG_STAGE_QK); i++) {
+        table_row(&to->results);
+        if (to->layer)
+            table_text(&to->results, "layer", to->layer);
+        table_attention(&to->results, result->inputs, result->recipe, &report->run,
+                        qg_attention_comparison_name(i), &report->metrics[i]);
+        if (i >= QG_STAGE_QK)
+            table_count(&to->results, "rows", report->stage_rows);
+        table_text(&to->results, "fake_type", qg_type_name(types[given.fake_type]));
+        table_text(&to->results, "setting", result->name);
+        table_number(&to->results, "real_error",
+                     report->metrics[QG_ATTENTION_REAL_VS_REFERENCE].relative_norm);
+        for (size_t j = 0; j < COUNT_OF(stage_columns); j++)
+            table_number(&to->results, stage_columns[j], report->metrics[QG_STAGE_QK + j].relative_norm);
+    }
+}
+
+/* The first query of one of the report's runs of rows. */
+static size_t position_of(const outcome *result, size_t index)
+{
+    const qg_attention_sizes *sizes = &result->inputs->sizes;
+    return qg_sampled_query(sizes->queries, sizes->rows, index * result->report.position_rows);
+}
+
+static void add_places(table *places, const outcome *result)
+{
+    const qg_attention_report *report = &result->report;
+    for (size_t i = 0; i < report->heads + report->positions; i++) {
+        bool is_head = i < report->heads;
+        table_row(places);
+        table_text(places, "setting", result->name);
+        table_text(places, "panel", is_head ? "by head" : "by query position");
+        table_count(places, "place", is_head ? i : position_of(result, i - report->heads));
+        table_number(places, "error",
+                     (is_head ? report->by_head[i] : report->by_position[i - report->heads]).relative_norm);
+    }
+}
+
+static void dump_errors(qg_group *group, const char *axis, const qg_metrics *metrics, size_t count)
+{
+    qg_tensor errors;
+    check(qg_tensor_create(run.context, QG_F64, (qg_shape){1, {count}}, &errors));
+    for (int relative = 0; relative < 2; relative++) {
+        for (size_t i = 0; i < count; i++)
+            ((double *)errors.data)[i] = relative ? metrics[i].relative_norm : metrics[i].rmse;
+        char *name = format_text("%s_by_%s", relative ? "relative_error" : "rmse", axis);
+        check(qg_dump_tensor(run.context, group, name, &errors, &(qg_axes){.names = {axis}}));
+        free(name);
+    }
+    qg_tensor_free(&errors);
+}
+
+static void dump_result(qg_group *parent, const outcome *result)
+{
+    const attention_inputs *inputs = result->inputs;
+    const qg_attention_report *report = &result->report;
+    qg_group *group = dump_attention(parent, result->name, inputs, result->recipe, &report->run.provenance,
+                                     &report->fake, &report->real);
+    check(qg_dump_text(run.context, group, "fake_type", qg_type_name(types[given.fake_type])));
+    check(qg_dump_count(run.context, group, "p_visible", report->run.weights.visible));
+    check(qg_dump_count(run.context, group, "p_underflowed", report->run.weights.underflowed));
+    check(qg_dump_count(run.context, group, "p_saturated", report->run.weights.saturated));
+    qg_axes q_axes = attention_axes(inputs, "query", "head"),
+            kv_axes = attention_axes(inputs, "key", "kv_head");
+    qg_axes lse_axes = {.names = {"batch", "head", report->rows < inputs->sizes.queries ? "row" : "query"}};
+    check(qg_dump_tensor(run.context, group, "lse", &report->lse, &lse_axes));
+    check(qg_dump_tensor(run.context, group, "q", &inputs->q, &q_axes));
+    check(qg_dump_tensor(run.context, group, "k", &inputs->k, &kv_axes));
+    check(qg_dump_tensor(run.context, group, "v", &inputs->v, &kv_axes));
+    dump_errors(group, "head", report->by_head, report->heads);
+    dump_errors(group, "position", report->by_position, report->positions);
+    double firsts[QG_MOST_POSITIONS];
+    for (size_t i = 0; i < report->positions; i++)
+        firsts[i] = (double)position_of(result, i);
+    check(qg_dump_tensor(run.context, group, "first_query",
+                         &(qg_tensor){firsts, QG_F64, .shape = {1, {report->positions}}},
+                         &(qg_axes){.names = {"position"}}));
+}
+
+static double percent(size_t part, size_t whole)
+{
+    return whole ? 100 * (double)part / (double)whole : 0;
+}
+
+static void show_report(const outcome *result)
+{
+    const qg_attention_report *report = &result->report;
+    const qg_weight_counts *weights = &report->run.weights;
+    table rows = {0};
+    for (qg_attention_comparison i = 0; i < QG_ATTENTION_COMPARISONS; i++) {
+        table_row(&rows);
+        table_text(&rows, "part", i < QG_STAGE_QK ? "results" : "chain");
+        table_text(&rows, "comparison", qg_attention_comparison_name(i));
+        table_text(&rows, "stage", qg_attention_comparison_description(i));
+        table_metrics(&rows, &report->metrics[i]);
+    }
+    run_note("%s", "");
+    run_note("== %s, rounded to %s", result->name, qg_type_name(result->recipe->out_type));
+    note_provenance(&report->run.provenance);
+    run_note("P:    %.3g%% underflowed to zero, %.3g%% saturated",
+             percent(weights->underflowed, weights->visible), percent(weights->saturated, weights->visible));
+    run_note("%s", "");
+    run_show(&rows, "comparison max_abs mean_abs max_rel mean_rel rmse cosine sqnr_db gain",
+             (row_filter){"part", "results"});
+    run_note("%s", "");
+    if (report->stage_rows < report->rows)
+        run_note("On %zu queries of each head:", report->stage_rows);
+    run_show(&rows, "stage relative_norm rmse mean_error gain", (row_filter){"part", "chain"});
+    table_free(&rows);
+}
+
+static void warn_of_non_finite(const char *layer, const outcome *result)
+{
+    size_t real = result->report.metrics[QG_ATTENTION_REAL_VS_REFERENCE].non_finite;
+    size_t fake = result->report.metrics[QG_ATTENTION_FAKE_VS_REFERENCE].non_finite;
+    if (real + fake > 0)
+        warn(
+            "%s%s%s: the errors leave out %zu real and %zu fake outputs of %zu that overflowed to NaN or Inf",
+            layer ? layer : "", layer ? ", " : "", result->name, real, fake,
+            qg_count(&result->report.real.shape));
+}
+
+/* Frees the inputs. */
+static void compare(destination *to, attention_inputs *inputs)
+{
+    for (const qg_recipe *recipe = recipes; recipe < recipes + recipe_count; recipe++) {
+        outcome result = {inputs, recipe,
+                          .name = given.chips.count > 1
+                                      ? format_text("%s on %s", recipe->spec, recipe->chip.spec)
+                                      : format_text("%s", recipe->spec)};
+        progress_step(to->layer ? to->layer : result.name, work_of(&inputs->sizes));
+        check_about(to->layer, qg_compare_attention(run.context, &inputs->q, &inputs->k, &inputs->v, recipe,
+                                                    types[given.fake_type], &settings, &inputs->reference,
+                                                    &result.report));
+        add_rows(to, &result);
+        if (to->group)
+            dump_result(to->group, &result);
+        if (!to->layer) {
+            add_places(&to->places, &result);
+            show_report(&result);
+        }
+        warn_of_non_finite(to->layer, &result);
+        qg_attention_report_free(&result.report);
+        free(result.name);
+    }
+    free_attention_inputs(inputs);
+}
+
+static attention_inputs read_inputs(void)
+{
+    run_input found[] = {run_operand(given.q, Q), run_operand(given.k, K), run_operand(given.v, V)};
+    const char *sources[] = {given.q, given.k, given.v};
+    qg_attention_sizes sizes =
+        check_shapes(NULL, &found[Q].entry->shape, &found[K].entry->shape, &found[V].entry->shape);
+    for (size_t i = 0; i < COUNT_OF(found); i++)
+        run_note("%c: %s, %s, from %s", "QKV"[i], qg_describe_shape(&found[i].entry->shape).text,
+                 found[i].entry->stored, sources[i]);
+    char *mask = describe_mask(&settings);
+    run_note("Read as %s: batch %zu, %zu heads on %zu KV heads, %zu queries, %zu keys, dim %zu; mask: %s",
+             given.layout ? "bhsd" : "bshd", sizes.batch, sizes.heads, sizes.kv_heads, sizes.queries,
+             sizes.keys, sizes.dim, mask);
+    if (sizes.rows < sizes.queries)
+        run_note("Sampled: %zu evenly spaced query rows of each head's %zu", sizes.rows, sizes.queries);
+    free(mask);
+    return (attention_inputs){sizes, settings, run_read(&found[Q]), run_read(&found[K]),
+                              .v = run_read(&found[V])};
+}
+
+static const row_filter real_rows = {"comparison", "real_vs_reference"};
+
+static table study_attention(void)
+{
+    attention_inputs inputs = read_inputs();
+    destination to = {.group = run.dump};
+    progress_begin(work_of(&inputs.sizes) * (double)recipe_count);
+    compare(&to, &inputs);
+    if (recipe_count > 1) {
+        run_note("%s", "");
+        run_note("== real against the reference");
+        run_show(&to.results, "recipe chip max_abs mean_abs rmse cosine sqnr_db gain", real_rows);
+    }
+    run_plot(&(plot){PLOT_LINES, "Real attention against the reference", .position = "place",
+                     .position_label = "head, or query", .value = "error",
+                     .value_label = "relative error (2-norm)", .series = "setting", .panel = "panel",
+                     .log_value = true},
+             &to.places);
+    table_free(&to.places);
+    return to.results;
+}
+
+static qg_attention_sizes layer_sizes(const capture *model, size_t layer)
+{
+    return check_shapes(model->layers[layer].name, capture_shape(model, layer, Q),
+                        capture_shape(model, layer, K), capture_shape(model, layer, V));
+}
+
+static table study_capture(void)
+{
+    capture model = capture_open(given.capture, "qkv");
+    double work = 0;
+    for (size_t i = 0; i < model.count; i++) {
+        qg_attention_sizes sizes = layer_sizes(&model, i);
+        work += work_of(&sizes);
+    }
+    progress_begin(work * (double)recipe_count);
+    destination to = {0};
+    for (size_t i = 0; i < model.count; i++) {
+        to.layer = model.layers[i].name;
+        if (run.dump)
+            check(qg_dump_group(run.context, run.dump, to.layer, &to.group));
+        compare(&to, &(attention_inputs){layer_sizes(&model, i), settings, capture_read(&model, i, Q),
+                                         capture_read(&model, i, K), .v = capture_read(&model, i, V)});
+    }
+    run_plot(&(plot){PLOT_DOTS, "Real attention against the reference, by layer", real_rows,
+                     .position = "layer", .value = "real_error", .value_label = "relative error (2-norm)",
+                     .series = "setting", .log_value = true},
+             &to.results);
+    table_rank(&to.results, "real_error");
+    run_note("Layers with the largest error first. Errors are relative 2-norms; tensors are read as %s.",
+             given.layout ? "bhsd" : "bshd");
+    run_show(&to.results,
+             "layer heads queries rows mask recipe real_error qk_error p_error v_error adder_error gain chip "
+             "engine evidence",
+             real_rows);
+    capture_close(&model);
+    return to.results;
+}
+
+static table explain_output(void)
+{
+    qg_tensor output = load_explained(given.explain);
+    attention_inputs inputs = read_inputs();
+    qg_explanation explanation;
+    check(qg_explain_attention(run.context, &inputs.q, &inputs.k, &inputs.v, &output, &settings, recipes,
+                               recipe_count, &explanation));
+    free_attention_inputs(&inputs);
+    qg_tensor_free(&output);
+    return report_explanation(&explanation);
+}
+
+int main(int argc, char **argv)
+{
+    run_start(
+        &(program){
+            "--q SOURCE --k SOURCE --v SOURCE --recipe SPEC",
+            "Computes attention three ways: in float64 (reference), from dequantized Q, K and V (fake),\n"
+            "and as a real kernel does (real). Shows how they differ, and which stage is the cause.",
+            options, .takes = TAKES_OUT | TAKES_PLOT | TAKES_DEVICE | TAKES_PART},
+        argc, argv);
+    if (given.capture ? given.q || given.k || given.v : !given.q || !given.k || !given.v)
+        fail(EXIT_BAD_USAGE, "give either --q, --k and --v SOURCE, or --capture FILE; see --help");
+    if (given.capture && given.explain)
+        fail(EXIT_BAD_USAGE, "--explain takes one output, so it needs --q, --k and --v, not --capture");
+    if (!given.capture && run.parts > 1)
+        fail(EXIT_BAD_USAGE, "--part divides the layers of --capture, and there is none");
+    read_recipes();
+    read_settings();
+    if (recipe_count == 0 && !given.explain)
+        fail(EXIT_BAD_USAGE, "--recipe SPEC is required; see --list");
+    table results = given.explain ? explain_output() : given.capture ? study_capture() : study_attention();
+    free(recipes);
+    return run_finish(&results);
+}
