@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "harness/capture.h"
+#include "harness/explanation.h"
 #include "harness/harness.h"
 #include "harness/product.h"
 
@@ -33,6 +34,7 @@ static const option options[] = {
     {"out-type", "bf16|fp16|f32", "what fake and real are rounded to (default bf16)",
      .choice = &given.out_type},
     {"chain", NULL, "add a CSV row for each step of the chain", .flag = &given.chain},
+    {"explain", "SOURCE", "find what made this Y; formats and chips are then hints", .text = &given.explain},
     {0},
 };
 
@@ -228,6 +230,29 @@ static table study_product(void)
     return to.results;
 }
 
+static table explain(void)
+{
+    if (given.chips.count > 0 && setting_count == 0)
+        warn("--chip is a hint only together with a format; trying the usual chips");
+    qg_tensor output = load_explained(given.explain);
+    run_input x_input = run_operand(given.x, X), w_input = run_operand(given.w, W);
+    check_shapes(NULL, &x_input.entry->shape, &w_input.entry->shape);
+    qg_tensor x = run_read(&x_input), w = run_read(&w_input);
+    if (given.w_is_kn)
+        transpose(&w);
+    qg_product_options *hints = allocated(calloc(setting_count + 1, sizeof *hints));
+    for (size_t i = 0; i < setting_count; i++)
+        hints[i] = settings[i].options;
+    qg_explanation explanation;
+    progress_step("trying candidates", 1);
+    check(qg_explain_product(run.context, &x, &w, &output, hints, setting_count, &explanation));
+    free(hints);
+    qg_tensor_free(&x);
+    qg_tensor_free(&w);
+    qg_tensor_free(&output);
+    return report_explanation(&explanation);
+}
+
 static double layer_work(const capture *model, size_t layer)
 {
     return check_shapes(model->layers[layer].name, capture_shape(model, layer, X),
@@ -275,9 +300,11 @@ int main(int argc, char **argv)
         fail(EXIT_BAD_USAGE, "give either --x SOURCE and --w SOURCE, or --capture FILE; see --help");
     if (!given.capture && run.parts > 1)
         fail(EXIT_BAD_USAGE, "--part divides the layers of --capture, and there is none");
+    if (given.capture && given.explain)
+        fail(EXIT_BAD_USAGE, "--explain takes one product: give --x and --w, not --capture");
     read_settings();
-    if (setting_count == 0)
+    if (setting_count == 0 && !given.explain)
         fail(EXIT_BAD_USAGE, "--format SPEC is required; see --list");
-    table results = given.capture ? study_capture() : study_product();
+    table results = given.capture ? study_capture() : given.explain ? explain() : study_product();
     return run_finish(&results);
 }

@@ -1,11 +1,13 @@
 /* qg-quantize: the error of formats on tensors, from one to a whole checkpoint. */
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/explanation.h"
 #include "harness/harness.h"
 
 static struct {
-    text_list sources, formats;
+    text_list sources, formats, patterns;
     size_t is_kn;
     const char *explain;
 } given;
@@ -14,6 +16,10 @@ static const option options[] = {
     {"format", "SPEC", "the format; repeat it to compare", .list = &given.formats},
     {"layout", "nk|kn", "kn runs blocks down the columns, for [K, N] weights (default nk)",
      .choice = &given.is_kn},
+    {"only", "PATTERN", "take only tensors whose names match, such as '*.weight'; may repeat",
+     .list = &given.patterns},
+    {"explain", "SOURCE", "find what made this from the tensor; --format is then a hint",
+     .text = &given.explain},
     {0},
 };
 
@@ -26,6 +32,14 @@ typedef struct {
 /* `number` counts the tensors of all sources, whatever --part is. */
 typedef void tensor_visitor(study *all, const char *text, qg_source *source, size_t index, size_t number);
 
+static bool is_wanted(const qg_source_entry *entry)
+{
+    for (size_t i = 0; i < given.patterns.count; i++)
+        if (fnmatch(given.patterns.items[i], entry->name, 0) == 0)
+            return true;
+    return given.patterns.count == 0;
+}
+
 /* One source is open at a time, however many there are. */
 static void visit_tensors(study *all, tensor_visitor *visit, bool mention_skipped)
 {
@@ -36,6 +50,8 @@ static void visit_tensors(study *all, tensor_visitor *visit, bool mention_skippe
         size_t skipped = 0;
         for (size_t index = 0; index < qg_source_count(source); index++) {
             const qg_source_entry *entry = qg_source_entry_at(source, index);
+            if (!is_wanted(entry))
+                continue;
             if (entry->skipped && skipped++ == 0)
                 first_skipped = entry;
             if (!entry->skipped && run_has_item(number++))
@@ -46,6 +62,8 @@ static void visit_tensors(study *all, tensor_visitor *visit, bool mention_skippe
                  qg_source_count(source), first_skipped->name, first_skipped->skipped);
         qg_source_close(source);
     }
+    if (number == 0)
+        fail(EXIT_FAILED_RUN, "--only matches no floating-point tensor");
 }
 
 static void survey(study *all, const char *text, qg_source *source, size_t index, size_t number)
@@ -144,6 +162,27 @@ static table study_formats(void)
     return all.results;
 }
 
+static table explain(void)
+{
+    if (given.sources.count > 1)
+        fail(EXIT_BAD_USAGE, "--explain takes one SOURCE: the tensor that was quantized");
+    qg_tensor output = load_explained(given.explain), input = run_load(given.sources.items[0], 0);
+    if (given.is_kn && input.shape.rank >= 2 && output.shape.rank >= 2) {
+        transpose(&input);
+        transpose(&output);
+    }
+    qg_format *hints = allocated(calloc(given.formats.count + 1, sizeof *hints));
+    for (size_t i = 0; i < given.formats.count; i++)
+        hints[i] = run_format(given.formats.items[i], 0);
+    qg_explanation explanation;
+    progress_step("trying candidates", 1);
+    check(qg_explain_quantizer(run.context, &input, &output, hints, given.formats.count, &explanation));
+    free(hints);
+    qg_tensor_free(&input);
+    qg_tensor_free(&output);
+    return report_explanation(&explanation);
+}
+
 int main(int argc, char **argv)
 {
     run_start(
@@ -155,10 +194,10 @@ int main(int argc, char **argv)
         argc, argv);
     if (given.sources.count == 0)
         fail(EXIT_BAD_USAGE, "give at least one SOURCE, such as normal:1024x1024; see --help");
-    if (given.formats.count == 0)
+    if (given.formats.count == 0 && !given.explain)
         fail(EXIT_BAD_USAGE, "--format SPEC is required; see --list");
     for (size_t i = 0; i < given.formats.count; i++)
         run_format(given.formats.items[i], 0); /* so that a wrong one fails before the work */
-    table results = study_formats();
+    table results = given.explain ? explain() : study_formats();
     return run_finish(&results);
 }

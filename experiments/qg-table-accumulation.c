@@ -93,7 +93,7 @@ static void add_row(table *results, const struct adder *adder, qg_distribution d
 static void study(table *results, table *summary, qg_distribution distribution, size_t length_count)
 {
     size_t side = run.quick ? QUICK_SIDE : SIDE;
-    qg_adder_report reports[COUNT_OF(lengths)][ADDERS];
+    qg_adder_report reports[COUNT_OF(lengths)][ADDERS] = {0};
     for (size_t i = 0; i < length_count; i++)
         measure(distribution, side, lengths[i].k, reports[i]);
     for (size_t adder = 0; adder < ADDERS; adder++) {

@@ -10,7 +10,7 @@ static const struct size {
 static const qg_distribution distributions[] = {QG_NORMAL, QG_UNIFORM};
 static const char *const specs[] = {"nvfp4:global=1", "nvfp4:global=auto"};
 
-enum { RUNS_FOR_EACH_CASE = COUNT_OF(specs) + 1 }; /* and the artefact */
+enum { RUNS_FOR_EACH_SIZE = (COUNT_OF(specs) + 1) * COUNT_OF(distributions) }; /* The 1 is the artefact. */
 
 typedef struct {
     table *results;
@@ -105,7 +105,7 @@ int main(int argc, char **argv)
     size_t size_count = COUNT_OF(sizes) - run.quick;
     double work = 0;
     for (size_t i = 0; i < size_count; i++)
-        work += work_of(sizes[i]) * RUNS_FOR_EACH_CASE * COUNT_OF(distributions);
+        work += work_of(sizes[i]) * RUNS_FOR_EACH_SIZE;
     progress_begin(work);
 
     table results = {0};

@@ -51,7 +51,7 @@ static void study_formats(study *all)
     char *data = format_text("%zux%zu", side, side);
     qg_tensor x = run_random(QG_NORMAL, 0, QG_F32, side, side);
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        progress_step(formats[i].spec, 1.0 / (double)COUNT_OF(formats));
+        progress_step(formats[i].spec, 1);
         qg_format format = run_format(formats[i].spec, 0);
         qg_row_error error;
         check(qg_measure_rows(run.context, &x, &format, &error));
@@ -79,7 +79,7 @@ static void study_methods(study *all)
     };
     size_t rows = run.quick ? 1 << 12 : 1 << 17;
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
-        progress_step(methods[i].name, 1.0 / (double)COUNT_OF(methods));
+        progress_step(methods[i].name, 1);
         qg_row_error error;
         check(qg_measure_quartet(run.context, methods[i].method, rows, methods[i].octaves, run.seed, &error));
         char *data = format_text("%zux128%s", rows, methods[i].octaves > 0 ? ", rows times 1 to 256" : "");
@@ -107,7 +107,7 @@ static void study_averaged_products(study *all)
         {"the same with 4over6", QG_QUARTET_STOCHASTIC_4OVER6, 4, {35.84e-3, 9.11e-3, 2.44e-3, 0.77e-3}},
     };
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
-        progress_step("averaged products", 1.0 / (double)COUNT_OF(methods));
+        progress_step("averaged products", 1);
         size_t count = run.quick ? QUICK : methods[i].count;
         double errors[MOST];
         check(qg_measure_averaged_product(run.context, methods[i].method, SIZE, run.seed, errors, count));
@@ -159,7 +159,7 @@ int main(int argc, char **argv)
             .takes = TAKES_PLOT | TAKES_QUICK},
         argc, argv);
     study all = {0};
-    progress_begin(3);
+    progress_begin(4 + 7 + 2); /* the rows of the first three studies */
     study_formats(&all);
     study_methods(&all);
     study_averaged_products(&all);

@@ -14,7 +14,7 @@ void table_metrics(table *results, const qg_metrics *metrics)
     table_fixed(results, "cosine", metrics->cosine, 6);
     table_fixed(results, "sqnr_db", metrics->sqnr_db, 2);
     table_fixed(results, "gain", metrics->gain, 6);
-    table_fixed(results, "identical", metrics->identical, 4);
+    table_fixed(results, "identical", metrics->identical, 6);
     table_count(results, "left_out", metrics->non_finite);
 }
 

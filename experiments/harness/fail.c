@@ -43,6 +43,7 @@ void handle_signals(void)
             sigaction(endings[i], &(struct sigaction){.sa_handler = end_by_signal}, NULL);
     }
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* If it were ignored, gnuplot's status would be lost. */
 }
 
 void create_temporary(const char *(*create)(void))

@@ -65,8 +65,9 @@ typedef struct {
 run_input run_operand(const char *text, uint64_t stream);
 qg_tensor run_read(run_input *found);
 
-/* Both at once. */
+/* Both at once. The second also takes a tensor of bytes. */
 qg_tensor run_load(const char *text, uint64_t stream);
+qg_tensor run_load_codes(const char *text, uint64_t stream);
 
 /* A matrix drawn with --seed. */
 qg_tensor run_random(qg_distribution distribution, uint64_t stream, qg_type type, size_t rows,

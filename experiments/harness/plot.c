@@ -60,11 +60,12 @@ _Noreturn static void report_failure(FILE *messages)
 static void run_gnuplot(FILE *script, FILE *data, FILE *picture)
 {
     FILE *messages = memory_file();
-    FILE *streams[] = {data, picture, messages, script};
+    const int streams[] = {descriptor_at_start(data), descriptor_at_start(picture),
+                           descriptor_at_start(messages), descriptor_at_start(script)};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     for (int i = 0; i < (int)COUNT_OF(streams); i++)
-        posix_spawn_file_actions_adddup2(&actions, descriptor_at_start(streams[i]), i);
+        posix_spawn_file_actions_adddup2(&actions, streams[i], i);
     char *arguments[] = {"gnuplot", "--default-settings", "/dev/fd/3", NULL};
     pid_t child;
     int error = posix_spawnp(&child, arguments[0], &actions, NULL, arguments, environ);

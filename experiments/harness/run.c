@@ -156,10 +156,8 @@ void run_start(const program *description, int argc, char **argv)
     free(command);
 }
 
-qg_source *run_open(const char *text, uint64_t stream)
+static qg_source *protect_from_outputs(qg_source *source)
 {
-    qg_source *source;
-    check(qg_source_open(run.context, text, run.seed, stream, &source));
     const char *outputs[] = {given.out, given.plot};
     for (size_t i = 0; i < COUNT_OF(outputs); i++)
         if (outputs[i] && qg_source_uses_file(source, outputs[i]))
@@ -167,12 +165,24 @@ qg_source *run_open(const char *text, uint64_t stream)
     return source;
 }
 
-run_input run_operand(const char *text, uint64_t stream)
+qg_source *run_open(const char *text, uint64_t stream)
 {
-    run_input found = {.source = run_open(text, stream)};
+    qg_source *source;
+    check(qg_source_open(run.context, text, run.seed, stream, &source));
+    return protect_from_outputs(source);
+}
+
+static run_input only_tensor(qg_source *source)
+{
+    run_input found = {.source = source};
     check(qg_source_single(run.context, found.source, &found.index));
     found.entry = qg_source_entry_at(found.source, found.index);
     return found;
+}
+
+run_input run_operand(const char *text, uint64_t stream)
+{
+    return only_tensor(run_open(text, stream));
 }
 
 qg_tensor run_read(run_input *found)
@@ -187,6 +197,14 @@ qg_tensor run_read(run_input *found)
 qg_tensor run_load(const char *text, uint64_t stream)
 {
     run_input found = run_operand(text, stream);
+    return run_read(&found);
+}
+
+qg_tensor run_load_codes(const char *text, uint64_t stream)
+{
+    qg_source *source;
+    check(qg_source_open_codes(run.context, text, run.seed, stream, &source));
+    run_input found = only_tensor(protect_from_outputs(source));
     return run_read(&found);
 }
 

@@ -44,5 +44,8 @@ for part in 2 3 4; do
     sweep --csv --no-header --part $part/4 --threads $part >>parts.csv
 done
 sort parts.csv | cmp - whole.csv
+succeeds sweep --csv --only 'layer.*' --only head
+equals "$(cells tensor format=int8 | xargs)" "layer.2 layer.10 head"
+refuses 1 "matches no" sweep --only absent
 succeeds sweep --csv --part 7/7 --plot y.svg --out y.h5
 equals "$(cat "$stdout")" ""
