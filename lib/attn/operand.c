@@ -138,33 +138,39 @@ static qg_status prepare(qg_context *context, const qg_attention_problem *proble
     return QG_OK;
 }
 
+qg_attention_operand qg_describe_operand(const qg_attention_problem *problem, const qg_attention_plan *plan,
+                                         qg_role role, const qg_tensor *tensor)
+{
+    const qg_kernel_plan *kernel = &plan->kernel;
+    const qg_operand_plan *plans[] = {&kernel->q, &kernel->k, &kernel->v};
+    bool is_q = role == QG_QUERIES;
+    size_t width = role == QG_VALUES ? plan->value_width : plan->score_depth;
+    qg_attention_operand operand = {
+        .tensor = tensor,
+        .role = role,
+        .plan = *plans[role],
+        .input_type = plans[role]->held == QG_HELD_F32 ? QG_F32 : kernel->input_type,
+        .strides = is_q ? problem->q : problem->kv,
+        .heads = is_q ? problem->heads : problem->kv_heads,
+        .tokens = is_q ? problem->queries : problem->keys,
+        .dim = problem->dim,
+        .tile = is_q ? kernel->tile_queries : kernel->tile_keys,
+        .width = width,
+        .pitch = qg_round_up(width, WIDEST_BLOCK),
+        .log2_scale = plan->log2_scale,
+    };
+    for (size_t channel = 0; channel < width && plans[role]->rotated; channel++)
+        operand.rotation_weights[channel] = qg_channel_weight(plan->seed, width, channel);
+    return operand;
+}
+
 qg_status qg_prepare_operands(qg_context *context, const qg_attention_problem *problem,
                               const qg_attention_plan *plan, const qg_attention_tensors *tensors,
                               qg_attention_operand operands[QG_ROLES])
 {
-    const qg_kernel_plan *kernel = &plan->kernel;
     const qg_tensor *inputs[] = {tensors->q, tensors->k, tensors->v};
-    const qg_operand_plan *plans[] = {&kernel->q, &kernel->k, &kernel->v};
-    for (qg_role role = QG_QUERIES; role < QG_ROLES; role++) {
-        bool is_q = role == QG_QUERIES;
-        size_t width = role == QG_VALUES ? plan->value_width : plan->score_depth;
-        operands[role] = (qg_attention_operand){
-            .tensor = inputs[role],
-            .role = role,
-            .plan = *plans[role],
-            .input_type = plans[role]->held == QG_HELD_F32 ? QG_F32 : kernel->input_type,
-            .strides = is_q ? problem->q : problem->kv,
-            .heads = is_q ? problem->heads : problem->kv_heads,
-            .tokens = is_q ? problem->queries : problem->keys,
-            .dim = problem->dim,
-            .tile = is_q ? kernel->tile_queries : kernel->tile_keys,
-            .width = width,
-            .pitch = qg_round_up(width, WIDEST_BLOCK),
-            .log2_scale = plan->log2_scale,
-        };
-        for (size_t channel = 0; channel < width && plans[role]->rotated; channel++)
-            operands[role].rotation_weights[channel] = qg_channel_weight(plan->seed, width, channel);
-    }
+    for (qg_role role = QG_QUERIES; role < QG_ROLES; role++)
+        operands[role] = qg_describe_operand(problem, plan, role, inputs[role]);
     for (qg_role role = QG_QUERIES; role < QG_ROLES; role++)
         QG_TRY(prepare(context, problem, &operands[role]));
     return QG_OK;

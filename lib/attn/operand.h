@@ -26,6 +26,10 @@ typedef struct {
     size_t scales_of_head;
 } qg_attention_operand;
 
+/* All but its means and scales. */
+qg_attention_operand qg_describe_operand(const qg_attention_problem *problem, const qg_attention_plan *plan,
+                                         qg_role role, const qg_tensor *tensor);
+
 /* Fills all three. Release them whether or not this succeeds. */
 qg_status qg_prepare_operands(qg_context *context, const qg_attention_problem *problem,
                               const qg_attention_plan *plan, const qg_attention_tensors *tensors,
