@@ -158,7 +158,7 @@ static void add_places(table *places, const outcome *result)
         bool is_head = i < report->heads;
         table_row(places);
         table_text(places, "setting", result->name);
-        table_text(places, "panel", is_head ? "by head" : "by query position");
+        table_text(places, "panel", is_head ? "head" : "query position");
         table_count(places, "place", is_head ? i : position_of(result, i - report->heads));
         table_number(places, "error",
                      (is_head ? report->by_head[i] : report->by_position[i - report->heads]).relative_norm);
@@ -309,7 +309,7 @@ static table study_attention(void)
         run_show(&to.results, "recipe chip max_abs mean_abs rmse cosine sqnr_db gain", real_rows);
     }
     run_plot(&(plot){PLOT_LINES, "Real attention against the reference", .position = "place",
-                     .position_label = "head, or query", .value = "error",
+                     .value = "error",
                      .value_label = "relative error (2-norm)", .series = "setting", .panel = "panel",
                      .log_value = true},
              &to.places);

@@ -13,6 +13,8 @@
 
 enum { SAMPLE_ROWS = 64 };
 
+static const double unrelated = 0.7; /* a residual; the noisiest recipes leave about 0.3 */
+
 typedef enum { REAL, FAKE, REFERENCE } method;
 
 typedef enum { AS_GIVEN, CAUSAL, OTHER_CORNER, UNMASKED, ONE_MORE, ONE_FEWER, UNSCALED, MISTAKES } mistake;
@@ -219,7 +221,10 @@ static qg_status try_all(search *job)
             continue;
         QG_TRY(add(job, 0, which));
         double residual = qg_residual(&ranking->entries[ranking->count - 1].candidate.error);
-        if (residual < least) {
+        /* An unrelated output is not to be called the nearest of the mistakes. */
+        if (which != AS_GIVEN && !(residual < unrelated))
+            ranking->count--;
+        else if (residual < least) {
             least = residual;
             likeliest = which;
         }

@@ -101,6 +101,12 @@ QG_INLINE size_t qg_partial_of(qg_sum_order order, size_t column)
     return order == QG_SUM_COLUMNS ? column % 8 : column % 8 / 2;
 }
 
+/* In FA3, a partial sum's rescaling and its first addition in a tile are one fma. */
+QG_INLINE bool qg_fuses_sum_rescale(const qg_kernel_plan *kernel)
+{
+    return kernel->sum_order == QG_SUM_PAIRS && !kernel->tile_relative;
+}
+
 QG_INLINE float qg_merge_sums(qg_sum_order order, const float *s)
 {
     if (order == QG_SUM_COLUMNS)

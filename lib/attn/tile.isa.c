@@ -137,18 +137,18 @@ QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *
         exponentiate_key(uses, tile, key, lanes, bias);
 }
 
-/* `block` is 0 unless the weights are codes that still lack their block scales. */
-static void add_weights(const qg_tile *tile, size_t first, size_t end, size_t block, qg_lanes *restrict sums)
+/* Multiplies a partial sum by `rescale`, unless NULL, as it takes its first column. `block` is 0 unless the weights
+ * are codes that still lack their block scales. */
+static void add_weights(const qg_tile *tile, size_t first, size_t end, size_t block, const float *rescale,
+                        qg_lanes *restrict sums)
 {
+    alignas(64) qg_lanes ones;
+    FOR_EACH_LANE(lane) ones[lane] = 1;
     for (size_t key = first; key < end; key++) {
         float *restrict sum = sums[qg_partial_of(tile->plan->kernel.sum_order, key)];
-        const float *weights = tile->scores[key];
-        if (block) {
-            const float *scales = tile->block_scales[key / block];
-            FOR_EACH_LANE(lane) sum[lane] += weights[lane] * scales[lane];
-        } else {
-            FOR_EACH_LANE(lane) sum[lane] += weights[lane];
-        }
+        const float *weights = tile->scores[key], *scales = block ? tile->block_scales[key / block] : ones;
+        const float *factors = rescale && key < 8 && key % 2 == 0 ? rescale : ones;
+        FOR_EACH_LANE(lane) sum[lane] = fmaf(sum[lane], factors[lane], weights[lane] * scales[lane]);
     }
 }
 
@@ -157,17 +157,19 @@ static void sum_weights(const qg_tile *tile, size_t block, qg_query_lanes *lanes
     const qg_kernel_plan *kernel = &tile->plan->kernel;
     size_t partials = kernel->sum_order == QG_SUM_COLUMNS ? 8 : 4;
     size_t span = kernel->tile_relative ? tile->keys : kernel->sum_order == QG_SUM_QUADS ? 16 : 0;
-    for (size_t i = 0; i < partials; i++)
+    bool fused = qg_fuses_sum_rescale(kernel);
+    for (size_t i = fused ? qg_divide_up(tile->keys, 2) : 0; i < partials; i++)
         FOR_EACH_LANE(lane) lanes->sums[i][lane] *= lanes->rescale[lane];
     if (!span)
-        add_weights(tile, 0, tile->keys, block, lanes->sums);
+        add_weights(tile, 0, tile->keys, block, fused ? lanes->rescale : NULL, lanes->sums);
     for (size_t first = 0; span && first < tile->keys; first += span) {
         alignas(64) qg_lanes of_span[QG_PARTIAL_SUMS];
         memset(of_span, 0, partials * sizeof *of_span);
-        add_weights(tile, first, qg_min_size(first + span, tile->keys), block, of_span);
-        for (size_t i = 0; i < partials; i++)
-            FOR_EACH_LANE(lane)
-        lanes->sums[i][lane] = qg_add_tile(lanes->sums[i][lane], 1, of_span[i][lane], lanes->weight[lane]);
+        add_weights(tile, first, qg_min_size(first + span, tile->keys), block, NULL, of_span);
+        for (size_t i = 0; i < partials; i++) {
+            float *sum = lanes->sums[i];
+            FOR_EACH_LANE(lane) sum[lane] = qg_add_tile(sum[lane], 1, of_span[i][lane], lanes->weight[lane]);
+        }
     }
 }
 
