@@ -22,9 +22,10 @@ static const naming namings[] = {
 };
 
 /* What else a quantized checkpoint holds that is not the model's own. */
-static const char *const auxiliary_patterns[] = {
-    "*input_scale",     "*input_global_scale", "*input_scale_ub", "*output_scale", "*activation_scale",
-    "*pre_quant_scale", "*.[qkv]_scale",       "*.kv_scale",      "*_zero_point",  "*.scales"};
+static const char *const auxiliary_patterns[] = {"*input_scale",  "*input_global_scale", "*input_scale_ub",
+                                                 "*output_scale", "*activation_scale",   "*pre_quant_scale",
+                                                 "*.[qkv]_scale", "*.kv_scale",          "*_zero_point",
+                                                 "*.scales",      "*weight_scale*"};
 
 typedef struct {
     qg_context *context;
@@ -271,6 +272,20 @@ static bool find_naming(joining *join)
     return false;
 }
 
+/* In a quantized checkpoint, bare codes would pass for a weight that is hundreds of times too large. */
+static void review_leftover(qg_source *source, qg_item *item)
+{
+    for (size_t i = 0; i < QG_LENGTH(auxiliary_patterns); i++)
+        if (fnmatch(auxiliary_patterns[i], item->key, 0) == 0)
+            set_aside(item);
+    if (holds_codes(item) && qg_is_floating(item->encoding) && !item->scaled && !item->fault &&
+        fnmatch("*.weight", item->key, 0) == 0)
+        item->fault = qg_source_text(source,
+                                     "'%s' of '%s' has no scale, unlike the other quantized weights: if that "
+                                     "is in another shard, put the model's index beside them",
+                                     item->key, item->path);
+}
+
 void qg_join_scaled_weights(qg_context *context, qg_source *source)
 {
     joining join = {.context = context, .source = source};
@@ -289,7 +304,5 @@ void qg_join_scaled_weights(qg_context *context, qg_source *source)
                                          qg_last_error(context));
     }
     for (size_t i = 0; is_quantized && i < source->item_count; i++)
-        for (size_t pattern = 0; pattern < QG_LENGTH(auxiliary_patterns); pattern++)
-            if (fnmatch(auxiliary_patterns[pattern], source->items[i].key, 0) == 0)
-                set_aside(&source->items[i]);
+        review_leftover(source, &source->items[i]);
 }

@@ -160,13 +160,15 @@ static void a_weight_that_lacks_a_part_is_refused(void **state)
                   {"b.weight", "U8", "1,8", zeros, 8}, {"b.weight_scale_2", "F32", "", zeros, 4},
                   {"c.weight", "F8_E4M3", "2,8", zeros, 16}, {"c.weight_scale", "F32", "3", zeros, 12},
                   {"d.weight_packed", "I32", "2,2", zeros, 16}, {"d.weight_scale", "F32", "2,1", zeros, 8},
-                  {"f.qweight", "I32", "2,2", zeros, 16}, {"e.weight", "F32", "1,1", BYTES_OF(tenth)},
+                  {"g.weight", "F8_E4M3", "2,8", zeros, 16}, {"f.qweight", "I32", "2,2", zeros, 16},
+                  {"e.weight", "F32", "1,1", BYTES_OF(tenth)},
                   {"e.weight_scale", "F32", "", BYTES_OF(tenth)});
     assert_refused(*state, "a", QG_BAD_DATA, "weight_scale_2 is missing");
     assert_refused(*state, "a:b.weight", QG_BAD_DATA, "weight_scale is missing");
     assert_refused(*state, "a:c.weight", QG_BAD_DATA, "f32 of shape 3, does not fit e4m3 of shape 2x8");
     assert_refused(*state, "a:d.weight", QG_BAD_DATA, "weight_shape");
     assert_refused(*state, "a:f.qweight", QG_BAD_DATA, "GPTQ");
+    assert_refused(*state, "a:g.weight", QG_BAD_DATA, "has no scale");
     assert_loads(*state, "a:e.weight", "1x1", tenth);
 }
 
