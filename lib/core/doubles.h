@@ -72,9 +72,10 @@ QG_INLINE double qg_magnitude(double value)
     return fabs(value);
 }
 
+/* Written so that nvcc does not see an fmax, whose care for NaN costs five more instructions. */
 QG_INLINE double qg_larger(double a, double b)
 {
-    return a > b ? a : b;
+    return a <= b ? b : a;
 }
 
 QG_INLINE double qg_fused(double a, double b, double c)

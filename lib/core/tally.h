@@ -21,10 +21,16 @@ typedef struct {
 
 enum { QG_TALLY_FIELDS = sizeof(qg_tally) / sizeof(qg_doubles) };
 
-/* Zeros change nothing. A NaN or Inf in the pair leaves `absolute` not finite. */
-QG_INLINE qg_tally qg_tally_add(qg_tally tally, qg_doubles value, qg_doubles baseline, qg_doubles reference)
+QG_INLINE qg_doubles qg_relative_divisor(qg_doubles reference)
 {
     const qg_doubles zero = {0};
+    return qg_larger(qg_magnitude(reference), zero + 1e-7);
+}
+
+/* `weight` is 1 / qg_relative_divisor(), correctly rounded. Zeros change nothing. A NaN or Inf in the pair
+ * leaves `absolute` not finite. */
+QG_INLINE qg_tally qg_tally_add(qg_tally tally, qg_doubles value, qg_doubles baseline, qg_doubles weight)
+{
     tally.value_squared = qg_fused(value, value, tally.value_squared);
     tally.baseline_squared = qg_fused(baseline, baseline, tally.baseline_squared);
     tally.dot = qg_fused(value, baseline, tally.dot);
@@ -35,8 +41,7 @@ QG_INLINE qg_tally qg_tally_add(qg_tally tally, qg_doubles value, qg_doubles bas
     tally.absolute += absolute;
     tally.max_absolute = qg_larger(tally.max_absolute, absolute);
     tally.different += (absolute != 0) & 1;
-    /* A GPU's division takes a slow path for a zero numerator; its reciprocal has none here. */
-    qg_doubles relative = absolute * (1 / qg_larger(qg_magnitude(reference), zero + 1e-7));
+    qg_doubles relative = absolute * weight;
     tally.relative += relative;
     tally.max_relative = qg_larger(tally.max_relative, relative);
     return tally;
@@ -48,7 +53,8 @@ QG_INLINE qg_tally qg_tally_add_finite(qg_tally tally, qg_doubles value, qg_doub
 {
     qg_longs keep = -((qg_magnitude(value - baseline) + qg_magnitude(reference) < (double)INFINITY) & 1);
     tally.left_out += keep + 1;
-    return qg_tally_add(tally, qg_masked(value, keep), qg_masked(baseline, keep), qg_masked(reference, keep));
+    return qg_tally_add(tally, qg_masked(value, keep), qg_masked(baseline, keep),
+                        1 / qg_relative_divisor(qg_masked(reference, keep)));
 }
 
 QG_INLINE qg_tally qg_tally_merge(qg_tally a, qg_tally b)

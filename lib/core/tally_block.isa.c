@@ -18,7 +18,7 @@ QG_INLINE void add_block(qg_tally_lanes *lanes, qg_block values, qg_block baseli
         for (size_t i = lane; i < QG_TALLY_BLOCK; i += QG_TALLY_LANES, loads++) {
             qg_doubles a = load(values, i, loads), b = load(baseline, i, loads);
             tally = careful ? qg_tally_add_finite(tally, a, b, load(reference, i, loads))
-                            : qg_tally_add(tally, a, b, b);
+                            : qg_tally_add(tally, a, b, 1 / qg_relative_divisor(b));
         }
         qg_set_lanes(lanes, lane, tally);
     }
