@@ -8,13 +8,15 @@
 
 enum { NVFP4_BLOCK = 16, MX_BLOCK = 32, FP8_BLOCK = 128 };
 
-static void state(qg_stated_blocks *stated, json_int_t rows, json_int_t columns)
+static void state(qg_stated_blocks *stated, double rows, double columns)
 {
+    if (rows < 1 || columns < 1 || rows > INT32_MAX || columns > INT32_MAX)
+        return;
     qg_extent block = {(size_t)rows, (size_t)columns};
     for (size_t i = 0; i < stated->count; i++)
         if (memcmp(&stated->blocks[i], &block, sizeof block) == 0)
             return;
-    if (rows > 0 && columns > 0 && stated->count < QG_LENGTH(stated->blocks))
+    if (stated->count < QG_LENGTH(stated->blocks))
         stated->blocks[stated->count++] = block;
 }
 
@@ -25,9 +27,9 @@ static void collect_blocks(qg_stated_blocks *stated, json_t *object, bool is_ins
     json_t *value;
     json_object_foreach(object, key, value)
     {
-        json_int_t rows, columns, size = json_integer_value(value);
+        double rows, columns, size = json_number_value(value);
         bool is_pair = strcmp(key, "weight_block_size") == 0 || strcmp(key, "block_structure") == 0;
-        if (is_inside && is_pair && json_unpack(value, "[II!]", &rows, &columns) == 0) {
+        if (is_inside && is_pair && json_unpack(value, "[FF!]", &rows, &columns) == 0) {
             state(stated, rows, columns);
         } else if (is_inside && strcmp(key, "group_size") == 0) {
             state(stated, 1, size);
@@ -60,7 +62,7 @@ static qg_status load_config(qg_context *context, qg_source *source, const char 
         replace_with_number(text, head.file_size, "Infinity");
         replace_with_number(text, head.file_size, "NaN");
         json_error_t error;
-        json_t *config = json_loadb(text, head.file_size, 0, &error);
+        json_t *config = json_loadb(text, head.file_size, JSON_DECODE_INT_AS_REAL, &error);
         if (!config)
             status = QG_FAIL(context, QG_BAD_DATA, "'%s' is not valid JSON: line %d: %s", path, error.line,
                              error.text);

@@ -103,7 +103,8 @@ static qg_status load_header(qg_context *context, const char *path, size_t lengt
     char *text = qg_allocate(context, length, 1);
     qg_status status = text ? qg_read_range(context, path, LENGTH_BYTES, length, text) : QG_OUT_OF_MEMORY;
     json_error_t error;
-    if (status == QG_OK && !(*header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error)))
+    if (status == QG_OK &&
+        !(*header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error)))
         status = QG_FAIL(context, QG_BAD_DATA, "'%s' has a damaged header: %s", path, error.text);
     free(text);
     return status;

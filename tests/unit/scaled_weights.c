@@ -89,8 +89,8 @@ static void the_config_decides_the_block(void **state)
     qg_context *context = *state;
     free(write_fp8("p.weight_scale_inv", (fp8_layout){1, 150, 150, 50, 50}));
     assert_refused(context, "a", QG_BAD_DATA, "3x3 scales for 150x150 values, which fit no usual block size");
-    write_text("config.json",
-               "{\"limit\": [0, Infinity], \"quantization_config\": {\"weight_block_size\": [96, 96]}}");
+    write_text("config.json", "{\"limit\": [99999999999999999999, Infinity], \"quantization_config\": "
+                              "{\"weight_block_size\": [96, 96]}}");
     assert_refused(context, "a", QG_BAD_DATA, "no block size of the model's config");
     check_fp8(context, "p.weight_scale_inv", (fp8_layout){1, 192, 192, 96, 96});
     qg_source *source;
