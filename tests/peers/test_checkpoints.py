@@ -20,9 +20,9 @@ from transformers.integrations.finegrained_fp8 import Fp8Quantize
 # ModelOpt decorates with torch.jit.script, which newer PyTorch lacks.
 torch.jit.script = lambda function: function
 
-import modelopt.torch.quantization as mtq  # noqa: E402
-from modelopt.torch.export import export_hf_checkpoint  # noqa: E402
-from modelopt.torch.quantization import qtensor  # noqa: E402
+import modelopt.torch.quantization as mtq
+from modelopt.torch.export import export_hf_checkpoint
+from modelopt.torch.quantization import qtensor
 
 LAYER = "model.layers.0.mlp.up_proj"
 
