@@ -1,5 +1,4 @@
 /* The error of a chip's adder alone, against the length of the sum. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "harness/harness.h"

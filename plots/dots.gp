@@ -12,7 +12,7 @@ eval terminal(width, height)
 
 set xlabel caption[3]
 set format x value_format
-if (value_log) { set logscale x }
+eval value_axis("x", panel_size / 45)
 set xrange [value_from:value_to]
 set yrange [category_count + 0.5:0.5]
 set tmargin at screen 1 - top / real(height)

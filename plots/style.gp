@@ -44,7 +44,12 @@ terminal(width, height) = \
 value_span = value_high > value_low ? value_high - value_low : max(abs(value_high), 1)
 value_from = value_log ? 10.**floor(log10(value_low) - 0.05) : value_low - 0.08 * value_span
 value_to = value_log ? 10.**ceil(log10(value_high) + 0.05) : value_high + 0.08 * value_span
-value_format = value_log ? "1e%T" : "%g"
+value_format = value_log ? "%.0te%T" : "%g"
+decades = value_log ? floor(log10(value_to / value_from) + 0.5) : 0
+# The command for that axis with at most this many labels. A single decade has them at 2 and 5 too.
+value_axis(axis, most) = !value_log ? "" : "set logscale " . axis . "; set " . axis . "tics " . \
+    (decades == 1 ? "(value_from, 2 * value_from, 5 * value_from, value_to)" : \
+                    sprintf("value_from, 1e%d", ceil(decades / real(most))))
 
 # The legend stands to the right of the first row of panels.
 legend_width = series_width > 0 ? 85 + letter * series_width : 35

@@ -14,7 +14,7 @@ typedef struct {
     plot_kind kind;
     const char *title;
     row_filter filter;
-    const char *position, *position_label; /* a column, and its axis's label or NULL */
+    const char *position, *position_label; /* a column and its label; NULL gives each panel its own axis */
     const char *value, *value_label;
     const char *series; /* NULL, or the column whose texts the legend tells apart */
     const char *panel;  /* NULL, or the column whose texts get a panel each */

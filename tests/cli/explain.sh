@@ -7,9 +7,7 @@ succeeds qg-quantize normal:64x128 --format mxfp4:scale=rceil --out q.h5
 for part in values codes; do
     succeeds qg-quantize normal:64x128 --explain "q.h5:/normal:64x128/mxfp4:scale=rceil/$part" --csv --plot y.svg
     equals "$(cells verdict rank=0) $(cells identical rank=0) $(cells result rank=0 | sed "s|.* ||")" "exact 1 $part"
-    cells settings rank=0 >settings
-    contains settings mxfp4
-    contains settings rceil
+    contains "$stderr" "--format mxfp4:scale=rceil"
 done
 
 gemm() {
