@@ -59,6 +59,7 @@ static const struct {
     {"reference", reference, "bf16", 1001, 777, 1333},
     {"reference", reference, "bf16", 1024, 4096, 2048},
     {"comparison", compare, "nvfp4", 128, 256, 128},
+    {"comparison", compare, "e4m3", 1, 4096, 4096},
     {"comparison", compare, "e4m3", 1001, 777, 1333},
     {"comparison", compare, "nvfp4:global=1", 1024, 4096, 2048},
     {"comparison", compare, "nvfp4", 1024, 4096, 2048},

@@ -2,6 +2,7 @@
 #include "analysis/product.h"
 
 #include "core/tensor.h"
+#include "fakequant/factor.h"
 #include "quantgap/fakequant.h"
 
 static const struct {
@@ -44,7 +45,8 @@ qg_format qg_w_format(const qg_product_options *options)
 
 /* One link of the chain: two operands and their float64 product. */
 typedef struct {
-    qg_tensor x, w, y;
+    qg_factor x, w;
+    qg_tensor y;
 } chain_link;
 
 /* The job's five products, in order, share the caller's progress bar equally. */
@@ -84,13 +86,6 @@ static void count_product(comparison_job *job)
         relay_progress(job, 0, 1);
 }
 
-static qg_tensor view_of(const qg_tensor *tensor)
-{
-    qg_tensor view = *tensor;
-    view.release = NULL;
-    return view;
-}
-
 static qg_status measure(comparison_job *job, qg_comparison comparison, const qg_tensor *values,
                          const qg_tensor *baseline)
 {
@@ -114,7 +109,7 @@ static qg_status multiply_by_identity(comparison_job *job, const qg_quantized *o
     if (status == QG_OK)
         status = qg_real_product(job->context, operand, &quantized, &job->options->real, &sums, NULL);
     if (status == QG_OK)
-        status = qg_tensor_convert(job->context, &sums, values->type, values);
+        status = qg_tensor_convert(job->context, &sums, job->options->fake_type, values);
     qg_tensor_free(&identity);
     qg_tensor_free(&sums);
     qg_quantized_free(&quantized);
@@ -123,20 +118,16 @@ static qg_status multiply_by_identity(comparison_job *job, const qg_quantized *o
 
 /* Replaces an operand of the current link by its dequantized values, and notes whether any differ. */
 static qg_status replace_operand(comparison_job *job, const qg_quantized *quantized, bool for_fake,
-                                 qg_tensor *operand, bool *changed)
+                                 qg_factor *operand, bool *changed)
 {
-    qg_tensor values;
-    QG_TRY(
-        qg_tensor_create(job->context, for_fake ? job->options->fake_type : QG_F64, operand->shape, &values));
+    qg_factor next = {0};
     qg_status status = for_fake && job->options->dequantize_by_identity
-                           ? multiply_by_identity(job, quantized, &values)
-                           : qg_dequantize(job->context, quantized, &values);
-    qg_metrics change = {0};
-    if (status == QG_OK)
-        status = qg_measure(job->context, &values, operand, NULL, &change);
-    *changed |= change.max_abs > 0 || change.non_finite;
-    qg_tensor_free(operand);
-    *operand = values;
+                           ? multiply_by_identity(job, quantized, &next.tensor)
+                           : qg_quantized_factor(job->context, quantized,
+                                                 for_fake ? job->options->fake_type : QG_F64, &next);
+    *changed = *changed || (status == QG_OK && !qg_same_factors(job->context, operand, &next));
+    qg_tensor_free(&operand->tensor);
+    *operand = next;
     return status;
 }
 
@@ -154,7 +145,7 @@ static qg_status take_step(comparison_job *job, qg_comparison step)
     if (changed) {
         current->y = (qg_tensor){0};
         relay_next_product(job);
-        status = qg_reference_product(job->context, &current->x, &current->w, &current->y);
+        status = qg_multiply_factors(job->context, &current->x, &current->w, &current->y);
     }
     count_product(job);
     if (status == QG_OK)
@@ -168,9 +159,10 @@ static qg_status quantize_operands(comparison_job *job)
 {
     qg_product_report *report = job->report;
     qg_format w_format = qg_w_format(job->options);
-    QG_TRY(qg_quantize_and_count(job->context, &job->current.x, &job->options->x_format, &report->x,
+    QG_TRY(qg_quantize_and_count(job->context, &job->current.x.tensor, &job->options->x_format, &report->x,
                                  &report->x_counts));
-    return qg_quantize_and_count(job->context, &job->current.w, &w_format, &report->w, &report->w_counts);
+    return qg_quantize_and_count(job->context, &job->current.w.tensor, &w_format, &report->w,
+                                 &report->w_counts);
 }
 
 static qg_status round_and_compare(comparison_job *job)
@@ -198,9 +190,9 @@ static qg_status run_chain(comparison_job *job, qg_tensor *reference)
     count_product(job);
     relay_next_product(job);
     if (!reference->data)
-        QG_TRY(qg_reference_product(job->context, &job->current.x, &job->current.w, reference));
+        QG_TRY(qg_multiply_factors(job->context, &job->current.x, &job->current.w, reference));
     count_product(job);
-    job->current.y = view_of(reference);
+    job->current.y = qg_tensor_factor(reference).tensor;
     QG_TRY(take_step(job, QG_STEP_X_QUANTIZED));
     QG_TRY(take_step(job, QG_STEP_W_QUANTIZED));
     QG_TRY(measure(job, QG_STEP_ADDER, &job->chip_sums, &job->current.y));
@@ -208,19 +200,14 @@ static qg_status run_chain(comparison_job *job, qg_tensor *reference)
     return round_and_compare(job);
 }
 
-/* At the peak: an operand's codes, its float64 values and their replacement; the chip's float32 sums, the
- * reference, and two links' products. */
-static double bytes_needed(const qg_tensor *x, const qg_tensor *w, const qg_product_options *options,
-                           const qg_shape *shape, bool has_reference)
+/* The codes, and the values where they are not read in pieces: rotated ones, or the products with an
+ * identity. */
+static double operand_bytes(const qg_tensor *operand, const qg_format *format, bool by_identity)
 {
-    double value_bytes = (double)(sizeof(double) + qg_type_size(options->fake_type));
-    double depth = (double)qg_columns(&x->shape);
-    return (double)qg_count(&x->shape) *
-               (value_bytes + qg_bits_per_element(&options->x_format, &x->shape) / 8) +
-           (double)qg_count(&w->shape) *
-               (value_bytes + qg_bits_per_element(&options->w_format, &w->shape) / 8) +
-           (double)qg_count(shape) * (double)(sizeof(float) + (has_reference ? 2 : 3) * sizeof(double)) +
-           (options->dequantize_by_identity ? sizeof(float) * depth * depth : 0);
+    double count = (double)qg_count(&operand->shape), depth = (double)qg_columns(&operand->shape);
+    double values = format->rotation || by_identity ? 2 * sizeof(double) : 0;
+    return count * (qg_bits_per_element(format, &operand->shape) / 8 + values) +
+           (by_identity ? 2 * depth * depth : 0);
 }
 
 static qg_status check_request(qg_context *context, const qg_tensor *x, const qg_tensor *w,
@@ -240,7 +227,12 @@ static qg_status check_request(qg_context *context, const qg_tensor *x, const qg
             return QG_FAIL(context, QG_BAD_ARGUMENT, "the reference must be f64, not %s",
                            qg_type_name(reference->type));
     }
-    return qg_require_memory(context, bytes_needed(x, w, options, &shape, reference->data));
+    /* At the peak there are the chip's sums, the reference, and two links' products. */
+    size_t output_bytes = sizeof(float) + (reference->data ? 2 : 3) * sizeof(double);
+    return qg_require_memory(context,
+                             (double)qg_count(&shape) * (double)output_bytes +
+                                 operand_bytes(x, &options->x_format, options->dequantize_by_identity) +
+                                 operand_bytes(w, &options->w_format, options->dequantize_by_identity));
 }
 
 qg_status qg_compare_product(qg_context *context, const qg_tensor *x, const qg_tensor *w,
@@ -253,14 +245,14 @@ qg_status qg_compare_product(qg_context *context, const qg_tensor *x, const qg_t
                           options,
                           reference,
                           report,
-                          {.x = view_of(x), .w = view_of(w)},
+                          {.x = qg_tensor_factor(x), .w = qg_tensor_factor(w)},
                           .report_progress = context->report,
                           .progress_user = context->report_user};
     qg_set_progress(context, NULL, NULL);
     qg_status status = run_chain(&job, reference);
     qg_set_progress(context, job.report_progress, job.progress_user);
-    qg_tensor_free(&job.current.x);
-    qg_tensor_free(&job.current.w);
+    qg_tensor_free(&job.current.x.tensor);
+    qg_tensor_free(&job.current.w.tensor);
     qg_tensor_free(&job.current.y);
     qg_tensor_free(&job.chip_sums);
     return status;

@@ -10,7 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_NEAR = 24, ROUNDS = 2 };
+enum { MOST_NEAR = 24, ROUNDS = 2, WORTH_A_TEAM = 1 << 21 };
 
 /* Two quantizers with unrelated errors of one size are sqrt(2) times as far from each other as from their
  * input. */
@@ -35,6 +35,12 @@ qg_quantized qg_view_rows(const qg_quantized *whole, size_t first, size_t count,
     return view;
 }
 
+/* Thousands of short parallel regions would each wait for any thread that a busy machine holds up. */
+static void choose_team(const qg_search *search, bool large)
+{
+    search->ranking.context->threads = large ? search->threads : 1;
+}
+
 static qg_status quantize_operand(qg_search *search, size_t i, const qg_format *format)
 {
     qg_quantized *right = &search->right[i];
@@ -42,6 +48,7 @@ static qg_status quantize_operand(qg_search *search, size_t i, const qg_format *
         return QG_OK;
     search->wrong_by[i] = 0;
     qg_quantized_free(right);
+    choose_team(search, qg_count(&search->inputs[i]->shape) >= WORTH_A_TEAM);
     return qg_quantize(search->ranking.context, search->inputs[i], format, right);
 }
 
@@ -84,6 +91,7 @@ static qg_status render(void *user, qg_choice choice, qg_window window, qg_tenso
 {
     qg_search *search = user;
     QG_TRY(prepare(search, choice));
+    choose_team(search, window.rows * window.columns > search->sample_rows * search->sample_columns);
     return search->compute(search, choice.method, window, values);
 }
 
@@ -211,9 +219,11 @@ qg_status qg_search_run(qg_search *search, qg_explanation *explanation)
     qg_context *context = search->ranking.context, caller = *context;
     search->ranking.render = render;
     search->ranking.search = search;
+    search->threads = context->threads;
     qg_set_progress(context, NULL, NULL); /* Each small product would run through the whole bar. */
     qg_status status = run_rounds(search, &caller, explanation);
     qg_set_progress(context, caller.report, caller.report_user);
+    context->threads = search->threads;
     return status;
 }
 

@@ -24,6 +24,7 @@ struct qg_search {
     qg_status (*compute)(const qg_search *search, size_t method, qg_window window, qg_tensor *values);
     const void *user;
 
+    size_t threads;                                /* the caller's */
     const qg_quantized *operands[QG_MAX_OPERANDS]; /* the current candidate's */
     qg_quantized right[QG_MAX_OPERANDS], wrong[QG_MAX_OPERANDS];
     size_t wrong_by[QG_MAX_OPERANDS]; /* the mistake that `wrong` holds, or 0 */

@@ -4,6 +4,7 @@
 
 #include "core/tensor.h"
 #include "fakequant/blas.h"
+#include "fakequant/factor.h"
 
 #include <cblas.h>
 #include <omp.h>
@@ -37,21 +38,13 @@ static extent choose_tile(extent whole)
     }
 }
 
-typedef struct {
-    const double *values;
-    int stride;
-} panel;
-
-/* `size` elements of an operand from a row and a column on: in place if they are doubles, else in `buffer`.
- */
-static panel load_panel(const qg_tensor *operand, size_t row, size_t column, extent size, double *buffer)
+/* `size` elements of a factor, from a row and a column on. */
+static void load_panel(const qg_context *context, const qg_factor *factor, size_t row, size_t column,
+                       extent size, double *panel)
 {
-    size_t depth = qg_columns(&operand->shape), first = row * depth + column;
-    if (operand->type == QG_F64 && depth <= INT32_MAX / LARGEST_SIDE)
-        return (panel){(const double *)operand->data + first, (int)depth};
+    size_t depth = qg_columns(&factor->tensor.shape);
     for (size_t i = 0; i < size.rows; i++)
-        qg_load_doubles(operand, first + i * depth, size.columns, buffer + i * size.columns);
-    return (panel){buffer, (int)size.columns};
+        qg_load_factor(context, factor, (row + i) * depth + column, size.columns, panel + i * size.columns);
 }
 
 static size_t scratch_doubles(extent tile)
@@ -59,31 +52,31 @@ static size_t scratch_doubles(extent tile)
     return qg_round_up(tile.rows * tile.columns + (tile.rows + tile.columns) * PANEL_DEPTH, 8);
 }
 
-static void multiply_tile(const qg_tensor *x, const qg_tensor *w, size_t row, size_t column, extent tile,
-                          double *scratch, const qg_tensor *y)
+static void multiply_tile(const qg_context *context, const qg_factor *x, const qg_factor *w, size_t row,
+                          size_t column, extent tile, double *scratch, const qg_tensor *y)
 {
-    double *x_buffer = scratch, *w_buffer = x_buffer + tile.rows * PANEL_DEPTH;
-    double *sums = w_buffer + tile.columns * PANEL_DEPTH;
-    size_t depth = qg_columns(&x->shape);
+    double *x_panel = scratch, *w_panel = x_panel + tile.rows * PANEL_DEPTH;
+    double *sums = w_panel + tile.columns * PANEL_DEPTH;
+    size_t depth = qg_columns(&x->tensor.shape);
     memset(sums, 0, tile.rows * tile.columns * sizeof *sums);
     for (size_t k = 0; k < depth; k += PANEL_DEPTH) {
         size_t length = qg_min_size(PANEL_DEPTH, depth - k);
-        panel a = load_panel(x, row, k, (extent){tile.rows, length}, x_buffer);
-        panel b = load_panel(w, column, k, (extent){tile.columns, length}, w_buffer);
+        load_panel(context, x, row, k, (extent){tile.rows, length}, x_panel);
+        load_panel(context, w, column, k, (extent){tile.columns, length}, w_panel);
         cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)tile.rows, (int)tile.columns, (int)length,
-                    1, a.values, a.stride, b.values, b.stride, 1, sums, (int)tile.columns);
+                    1, x_panel, (int)length, w_panel, (int)length, 1, sums, (int)tile.columns);
     }
     for (size_t i = 0; i < tile.rows; i++)
         qg_store_doubles(y, (row + i) * qg_columns(&y->shape) + column, tile.columns,
                          sums + i * tile.columns);
 }
 
-static qg_status multiply(qg_context *context, const qg_tensor *x, const qg_tensor *w, const qg_tensor *y)
+static qg_status multiply(qg_context *context, const qg_factor *x, const qg_factor *w, const qg_tensor *y)
 {
     extent whole = {qg_rows(&y->shape), qg_columns(&y->shape)}, tile = choose_tile(whole);
     size_t across = qg_divide_up(whole.columns, tile.columns);
     size_t tiles = qg_divide_up(whole.rows, tile.rows) * across, done = 0;
-    double work = (double)qg_count(&x->shape) * (double)whole.columns;
+    double work = (double)qg_count(&x->tensor.shape) * (double)whole.columns;
     int team = qg_blas_team_size(context, work < WORK_PER_THREAD ? 1 : tiles);
     double *scratch = qg_allocate(context, (size_t)team * scratch_doubles(tile), sizeof *scratch);
     if (!scratch)
@@ -94,8 +87,8 @@ static qg_status multiply(qg_context *context, const qg_tensor *x, const qg_tens
         size_t row = index / across * tile.rows, column = index % across * tile.columns;
         extent size = {qg_min_size(tile.rows, whole.rows - row),
                        qg_min_size(tile.columns, whole.columns - column)};
-        multiply_tile(x, w, row, column, size, scratch + (size_t)omp_get_thread_num() * scratch_doubles(tile),
-                      y);
+        multiply_tile(context, x, w, row, column, size,
+                      scratch + (size_t)omp_get_thread_num() * scratch_doubles(tile), y);
         qg_report_progress(context, __atomic_add_fetch(&done, 1, __ATOMIC_RELAXED), tiles);
     }
     qg_blas_end(blas_threads);
@@ -120,12 +113,32 @@ qg_status qg_product_shape(qg_context *context, const qg_shape *x, const qg_shap
     return qg_check_shape(context, y);
 }
 
-qg_status qg_reference_product(qg_context *context, const qg_tensor *x, const qg_tensor *w, qg_tensor *y)
+qg_status qg_multiply_factors(qg_context *context, const qg_factor *x, const qg_factor *w, qg_tensor *y)
 {
     qg_shape shape;
-    QG_TRY(qg_check_host_tensor(context, x));
-    QG_TRY(qg_check_host_tensor(context, w));
-    QG_TRY(qg_product_shape(context, &x->shape, &w->shape, &shape));
+    QG_TRY(qg_product_shape(context, &x->tensor.shape, &w->tensor.shape, &shape));
     QG_TRY(qg_prepare_host_output(context, QG_F64, shape, y));
     return qg_count(&shape) ? multiply(context, x, w, y) : QG_OK;
+}
+
+qg_status qg_reference_product(qg_context *context, const qg_tensor *x, const qg_tensor *w, qg_tensor *y)
+{
+    QG_TRY(qg_check_host_tensor(context, x));
+    QG_TRY(qg_check_host_tensor(context, w));
+    qg_factor left = qg_tensor_factor(x), right = qg_tensor_factor(w);
+    return qg_multiply_factors(context, &left, &right, y);
+}
+
+qg_status qg_fake_product(qg_context *context, const qg_quantized *x, const qg_quantized *w,
+                          qg_type fake_type, qg_tensor *y)
+{
+    qg_factor left, right = {0};
+    qg_status status = qg_quantized_factor(context, x, fake_type, &left);
+    if (status == QG_OK)
+        status = qg_quantized_factor(context, w, fake_type, &right);
+    if (status == QG_OK)
+        status = qg_multiply_factors(context, &left, &right, y);
+    qg_tensor_free(&left.tensor);
+    qg_tensor_free(&right.tensor);
+    return status;
 }

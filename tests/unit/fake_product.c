@@ -1,6 +1,6 @@
 #include "tests/support/tensors.h"
 
-#include "core/context.h"
+#include "fakequant/blas.h"
 
 #include <cblas.h>
 #include <math.h>
@@ -48,6 +48,11 @@ static void the_callers_blas_threads_are_restored(void **state)
     qg_tensor x = float_matrix(&one, 1, 1), y = float_matrix(&product, 1, 1);
     assert_ok(*state, qg_reference_product(*state, &x, &x, &y));
     assert_true(product == 1 && openblas_get_num_threads() == threads);
+    int previous = qg_blas_begin(); /* as another context at work would */
+    assert_ok(*state, qg_reference_product(*state, &x, &x, &y));
+    assert_int_equal(openblas_get_num_threads(), 1);
+    qg_blas_end(previous);
+    assert_int_equal(openblas_get_num_threads(), threads);
 }
 
 static void the_fake_type_rounds_the_operands(void **state)
@@ -66,6 +71,27 @@ static void the_fake_type_rounds_the_operands(void **state)
     }
     qg_tensor_free(&y);
     qg_quantized_free(&quantized);
+}
+
+static void fake_is_the_product_of_the_dequantized_tensors(void **state)
+{
+    const char *specs[] = {"nvfp4:like=torchao", "e4m3:block=7x100", "int4:block=row", "mxfp6:rotate=8",
+                           "bf16"};
+    qg_tensor x = drawn_tensor(*state, QG_OUTLIERS, 0, QG_F32, qg_matrix_shape(150, 600));
+    for (size_t i = 0; i < 4 * QG_LENGTH(specs); i++) {
+        qg_format format = parsed_format(*state, specs[i / 4]);
+        qg_quantized quantized = {0};
+        qg_tensor values, expected = {0}, got = {0};
+        assert_ok(*state, qg_quantize(*state, &x, &format, &quantized));
+        assert_ok(*state, qg_tensor_create(*state, (qg_type)(i % 4), x.shape, &values));
+        assert_ok(*state, qg_dequantize(*state, &quantized, &values));
+        assert_ok(*state, qg_reference_product(*state, &values, &values, &expected));
+        assert_ok(*state, qg_fake_product(*state, &quantized, &quantized, values.type, &got));
+        assert_same_tensors(&got, &expected);
+        free_tensors(&values, &expected, &got);
+        qg_quantized_free(&quantized);
+    }
+    qg_tensor_free(&x);
 }
 
 static void shapes_are_checked(void **state)
@@ -87,6 +113,7 @@ int main(void)
         CONTEXT_TEST(ragged_products_are_right_on_any_team),
         CONTEXT_TEST(the_callers_blas_threads_are_restored),
         CONTEXT_TEST(the_fake_type_rounds_the_operands),
+        CONTEXT_TEST(fake_is_the_product_of_the_dequantized_tensors),
         CONTEXT_TEST(shapes_are_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

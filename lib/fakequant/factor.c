@@ -1,0 +1,68 @@
+#include "fakequant/factor.h"
+
+#include "core/tensor.h"
+#include "quant/kernels.h"
+#include "quant/rows.h"
+
+enum { RUN = 1024 };
+
+qg_factor qg_tensor_factor(const qg_tensor *tensor)
+{
+    return (qg_factor){.tensor = {.data = tensor->data, .type = tensor->type, .shape = tensor->shape}};
+}
+
+qg_status qg_quantized_factor(qg_context *context, const qg_quantized *quantized, qg_type type,
+                              qg_factor *factor)
+{
+    *factor = (qg_factor){0};
+    if (quantized->memory != QG_HOST_MEMORY)
+        return QG_FAIL(context, QG_BAD_ARGUMENT,
+                       "this call takes operands in host memory: use qg_quantized_copy");
+    QG_TRY(qg_check_quantized(context, quantized));
+    QG_TRY(qg_check_tensor(context, &(qg_tensor){.type = type, .shape = {1, {0}}}));
+    if (!quantized->format.rotation) {
+        *factor = (qg_factor){{.type = type, .shape = quantized->shape}, quantized};
+        return QG_OK;
+    }
+    QG_TRY(qg_tensor_create(context, type, quantized->shape, &factor->tensor));
+    return qg_dequantize(context, quantized, &factor->tensor);
+}
+
+void qg_load_factor(const qg_context *context, const qg_factor *factor, size_t first, size_t count,
+                    double *values)
+{
+    const qg_quantized *quantized = factor->quantized;
+    if (!quantized) {
+        qg_load_doubles(&factor->tensor, first, count, values);
+        return;
+    }
+    _Alignas(64) double storage[RUN];
+    qg_tensor run = {.data = storage, .type = factor->tensor.type};
+    qg_dequantize_job job = {.grid = qg_make_grid(quantized),
+                             .codec = qg_make_codec(quantized->format.element, quantized->format.overflow),
+                             .decoding = qg_make_decoding(quantized, run.type),
+                             .scale_type = quantized->format.scale_type,
+                             .codes = quantized->codes,
+                             .scales = quantized->scales,
+                             .value_type = run.type};
+    for (size_t done = 0; done < count; done += RUN) {
+        size_t length = qg_min_size(RUN, count - done);
+        qg_dequantize_range(QG_CHOOSE_FOR_ISA(context->isa, qg_quant_kernels_for), &job, first + done, length,
+                            storage, false);
+        qg_load_doubles(&run, 0, length, values + done);
+    }
+}
+
+bool qg_same_factors(const qg_context *context, const qg_factor *a, const qg_factor *b)
+{
+    size_t count = qg_count(&a->tensor.shape);
+    for (size_t first = 0; first < count; first += RUN) {
+        double left[RUN], right[RUN];
+        size_t length = qg_min_size(RUN, count - first);
+        qg_load_factor(context, a, first, length, left);
+        qg_load_factor(context, b, first, length, right);
+        if (memcmp(left, right, length * sizeof *left) != 0)
+            return false;
+    }
+    return true;
+}
