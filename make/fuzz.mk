@@ -1,7 +1,7 @@
 # `make fuzz` runs each libFuzzer target of tests/fuzz under ASan and UBSan, and `make fuzz-NAME` runs one. They need
 # clang and its runtime (libclang-rt-dev). Corpora and failing inputs stay in $(FUZZ_BUILD).
 FUZZ_SECONDS ?= 30
-FUZZ_BUILD := $(abspath $(BUILD))/fuzz
+FUZZ_BUILD := $(BUILD)/fuzz
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZ_FLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 
