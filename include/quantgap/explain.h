@@ -10,7 +10,7 @@
 
 typedef enum {
     QG_VERDICT_EXACT, /* every value is identical */
-    QG_VERDICT_CLOSE, /* the sample or nine in ten nonzero values are, or only float32 sums differ */
+    QG_VERDICT_CLOSE, /* nine in ten are, in the sample or the whole, or only float32 sums differ */
     QG_VERDICT_GAIN,  /* a candidate times a constant, apart from rounding */
     QG_VERDICT_NONE,
 } qg_verdict;
@@ -31,8 +31,9 @@ enum { QG_MAX_CANDIDATES = 12 };
 typedef struct {
     qg_verdict verdict;
     char summary[1280]; /* the finding, in a sentence or two on one line */
-    char where[1024];   /* where the differences from `best` gather, on one line; empty if there are none */
-    qg_candidate best;  /* what the verdict is about, measured on the whole output; with none, the nearest */
+    char where[1024];  /* where the differences from `best` gather, on one line; empty for an exact match or a
+                          gain */
+    qg_candidate best; /* what the verdict is about, measured on the whole output; with none, the nearest */
     size_t tried, sampled; /* candidates, and values in the sample */
     size_t count;
     qg_candidate

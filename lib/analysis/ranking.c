@@ -34,6 +34,11 @@ bool qg_mostly_agrees(const qg_entry *entry)
     return entry->agreement > 0.5;
 }
 
+bool qg_resembles(const qg_entry *entry)
+{
+    return qg_mostly_agrees(entry) || qg_residual(&entry->candidate.error) < M_SQRT1_2;
+}
+
 qg_status qg_crop(qg_context *context, const qg_tensor *tensor, qg_window window, qg_tensor *part)
 {
     QG_TRY(qg_tensor_create(context, tensor->type, qg_matrix_shape(window.rows, window.columns), part));
@@ -102,6 +107,10 @@ static qg_window choose_window(const qg_ranking *ranking)
     for (size_t row = 0; row < qg_rows(shape) && best_count <= enough; row += best.rows)
         for (size_t column = 0; column < qg_columns(shape) && best_count <= enough; column += best.columns) {
             qg_window window = window_at(ranking, row, column);
+            if (ranking->from_end) {
+                window.row = qg_rows(shape) - window.rows - window.row;
+                window.column = qg_columns(shape) - window.columns - window.column;
+            }
             size_t count = count_informative(ranking->output, window);
             if (count > best_count) {
                 best = window;
@@ -118,6 +127,7 @@ qg_status qg_ranking_begin(qg_ranking *ranking, size_t rows, size_t columns)
     if (!qg_count(&output->shape))
         return QG_FAIL(ranking->context, QG_BAD_DATA, "there is nothing to explain: the output is %s",
                        qg_describe_shape(&output->shape).text);
+    ranking->has_exact = false;
     ranking->output_type = narrowest_type(output);
     ranking->window = (qg_window){0, 0, qg_min_size(rows, qg_rows(&output->shape)),
                                   qg_min_size(columns, qg_columns(&output->shape))};
@@ -209,19 +219,23 @@ static const qg_entry *most_parallel(const qg_ranking *ranking)
     return plainest;
 }
 
-/* Of sorted entries: the first if it shares most bits, else the nearest, unless a gain explains much more. */
+/* Of sorted entries: the first if it shares most bits, else the nearest, unless a gain explains much more.
+ * With nothing like the output, nearness is chance, and the plainest serves to show where the differences
+ * are. */
 static const qg_entry *choose_subject(const qg_ranking *ranking)
 {
     const qg_entry *nearest = ranking->entries, *parallel = most_parallel(ranking);
+    const qg_entry *plainest = nearest;
     if (qg_mostly_agrees(nearest))
         return nearest;
-    for (const qg_entry *entry = ranking->entries; entry < ranking->entries + ranking->count; entry++)
-        if (distance(entry) < distance(nearest))
-            nearest = entry;
+    for (const qg_entry *entry = ranking->entries; entry < ranking->entries + ranking->count; entry++) {
+        nearest = distance(entry) < distance(nearest) ? entry : nearest;
+        plainest = entry->order == 0 ? entry : plainest;
+    }
     bool by_gain =
         parallel && judge(nearest) > QG_VERDICT_CLOSE &&
         shows_gain(&parallel->candidate.error, fmin(fmax(distance(nearest) / 2, bf16_roundings), 0.5));
-    return by_gain ? parallel : nearest;
+    return by_gain ? parallel : qg_resembles(nearest) ? nearest : plainest;
 }
 
 /* Variants that agree on the sample may part elsewhere. Scores the exact entries again around a place where
@@ -258,6 +272,7 @@ static qg_status check_on_whole(qg_ranking *ranking, qg_entry *subject, qg_tenso
     for (size_t checks = 1;; checks++) {
         qsort(ranking->entries, ranking->count, sizeof *ranking->entries, compare_entries);
         *subject = *choose_subject(ranking);
+        ranking->unrelated = !qg_resembles(subject);
         qg_tensor_free(values);
         QG_TRY(score(ranking, subject, whole, ranking->output, values, differences));
         bool narrowed = false;
@@ -271,11 +286,15 @@ static qg_status check_on_whole(qg_ranking *ranking, qg_entry *subject, qg_tenso
 static void summarize(const qg_ranking *ranking, size_t different, qg_explanation *explanation)
 {
     static const char *const openings[] = {"Exact match", "Close match", "Match up to a constant gain",
-                                           "No match. The nearest is"};
+                                           "No match. The nearest"};
     const qg_candidate *best = &explanation->best;
     char *text = explanation->summary;
     size_t size = sizeof explanation->summary, total = qg_count(&ranking->output->shape), equals = 0;
-    qg_append(text, size, "%s: %s with %s", openings[explanation->verdict], best->result, best->settings);
+    bool stranger = explanation->verdict == QG_VERDICT_NONE && ranking->unrelated;
+    qg_append(text, size, "%s: %s with %s",
+              stranger ? "No match, and nothing tried resembles the sample. Set beside"
+                       : openings[explanation->verdict],
+              best->result, best->settings);
     if (best->mistake[0])
         qg_append(text, size, ", and a mistake: %s", best->mistake);
     if (explanation->verdict == QG_VERDICT_EXACT) {
@@ -309,17 +328,19 @@ qg_status qg_ranking_conclude(qg_ranking *ranking, qg_explanation *explanation)
     qg_status status = check_on_whole(ranking, &subject, &values, &differences);
     if (status == QG_OK) {
         explanation->verdict = judge(&subject);
-        /* A sample in which every bit agrees is no accident, however much is wrong elsewhere. */
-        if (explanation->verdict == QG_VERDICT_NONE && ranking->entries[0].agreement == 1)
+        /* A sample that agrees so well is no accident, however much is wrong elsewhere. */
+        if (explanation->verdict == QG_VERDICT_NONE && ranking->entries[0].agreement >= close_share)
             explanation->verdict = QG_VERDICT_CLOSE;
         explanation->best = subject.candidate;
         for (size_t i = 0; i < explanation->count; i++)
             explanation->ranking[i] = ranking->entries[i].candidate;
         summarize(ranking, differences.different, explanation);
+    }
+    if (status == QG_OK && explanation->verdict != QG_VERDICT_GAIN) {
         /* Where most values differ, only their sizes tell anything. */
-        status =
-            qg_locate_differences(ranking->context, ranking->output, &values, !qg_mostly_agrees(&subject),
-                                  ranking->axis_names, explanation->where, sizeof explanation->where);
+        status = qg_locate_differences(ranking->context, ranking->output, &values,
+                                       !qg_mostly_agrees(&subject) && is_measured(&subject.candidate.error),
+                                       ranking->axis_names, explanation->where, sizeof explanation->where);
     }
     qg_tensor_free(&values);
     return status;
@@ -329,4 +350,6 @@ void qg_ranking_free(qg_ranking *ranking)
 {
     qg_tensor_free(&ranking->sample);
     free(ranking->entries);
+    ranking->entries = NULL;
+    ranking->count = ranking->capacity = 0;
 }

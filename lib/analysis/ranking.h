@@ -36,6 +36,7 @@ typedef struct {
     qg_render_function *render;
     void *search;
     const char *const *axis_names; /* NULL, or a plural for each axis of the output, such as "heads" */
+    bool from_end;                 /* sample the last rows and columns, not the first */
 
     qg_type output_type; /* the narrowest that holds every value of the output: round candidates to it */
     qg_window window;
@@ -43,6 +44,7 @@ typedef struct {
     qg_entry *entries;
     size_t count, capacity;
     bool has_exact; /* on the sample */
+    bool unrelated; /* once concluded: no candidate even resembles the sample */
 } qg_ranking;
 
 /* Checks the output, and takes a sample of up to this many rows and columns where it is not zero. */
@@ -55,10 +57,14 @@ qg_status qg_ranking_add(qg_ranking *ranking, qg_choice choice, const qg_candida
 /* Needs at least one entry. */
 qg_status qg_ranking_conclude(qg_ranking *ranking, qg_explanation *explanation);
 
+/* The ranking may then begin again. */
 void qg_ranking_free(qg_ranking *ranking);
 
 /* Whether most bits agree, in which case the other values, however wrong, are a fault of their own. */
 bool qg_mostly_agrees(const qg_entry *entry);
+
+/* Whether it mostly agrees, or a gain would leave less error than signal. */
+bool qg_resembles(const qg_entry *entry);
 
 /* The relative norm of the error that the best constant gain leaves; 1 if most pairs are not finite. */
 double qg_residual(const qg_metrics *error);

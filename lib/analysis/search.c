@@ -14,7 +14,10 @@ enum { MOST_NEAR = 24, ROUNDS = 2, WORTH_A_TEAM = 1 << 21 };
 
 /* Two quantizers with unrelated errors of one size are sqrt(2) times as far from each other as from their
  * input. */
-static const double near_factor = 2, unrelated = 0.7;
+static const double near_factor = 2;
+
+/* The residual that a correlation of 0.15 leaves. */
+static const double mostly_noise = 0.99;
 
 qg_quantized qg_view_rows(const qg_quantized *whole, size_t first, size_t count, size_t *skipped)
 {
@@ -160,12 +163,13 @@ static bool is_among(qg_choice choice, const qg_choice *choices, size_t count)
 /* The nearest of the entries from `first` on, without regard to their methods. */
 static size_t choose_near(const qg_ranking *ranking, size_t first, qg_choice near[MOST_NEAR])
 {
-    double limit = unrelated;
+    double limit = 1;
     for (size_t count = 0; count < MOST_NEAR; count++) {
         const qg_entry *nearest = NULL;
         for (const qg_entry *entry = ranking->entries + first; entry < ranking->entries + ranking->count;
              entry++)
-            if ((nearest ? remoteness(entry) < remoteness(nearest) : remoteness(entry) <= limit) &&
+            if (qg_resembles(entry) &&
+                (nearest ? remoteness(entry) < remoteness(nearest) : remoteness(entry) <= limit) &&
                 !is_among(entry->choice, near, count))
                 nearest = entry;
         if (!nearest)
@@ -195,12 +199,11 @@ static qg_status run_round(qg_search *search, size_t round, size_t hints, const 
     return QG_OK;
 }
 
-static qg_status run_rounds(qg_search *search, const qg_context *caller, qg_explanation *explanation)
+static qg_status explain_by_sample(qg_search *search, size_t hints, const qg_context *caller,
+                                   qg_explanation *explanation)
 {
     qg_ranking *ranking = &search->ranking;
-    size_t hints = search->families.count;
     QG_TRY(qg_ranking_begin(ranking, search->sample_rows, search->sample_columns));
-    QG_TRY(qg_add_usual_families(ranking->context, search->operand_count, &search->families));
     for (size_t round = 0; round < ROUNDS && !ranking->has_exact; round++)
         QG_TRY(run_round(search, round, hints, caller));
     if (!ranking->count)
@@ -209,7 +212,22 @@ static qg_status run_rounds(qg_search *search, const qg_context *caller, qg_expl
             "the output is %s, which fits neither the values, the codes nor the scales of a %s input",
             qg_describe_shape(&ranking->output->shape).text,
             qg_describe_shape(&search->inputs[0]->shape).text);
-    QG_TRY(qg_ranking_conclude(ranking, explanation));
+    return qg_ranking_conclude(ranking, explanation);
+}
+
+static qg_status explain(qg_search *search, const qg_context *caller, qg_explanation *explanation)
+{
+    qg_ranking *ranking = &search->ranking;
+    size_t hints = search->families.count;
+    QG_TRY(qg_add_usual_families(ranking->context, search->operand_count, &search->families));
+    QG_TRY(explain_by_sample(search, hints, caller, explanation));
+    /* If the rest of the output does resemble a candidate, the sample fell on a broken tile. */
+    if (ranking->unrelated && explanation->verdict == QG_VERDICT_NONE &&
+        qg_residual(&explanation->best.error) < mostly_noise) {
+        qg_ranking_free(ranking);
+        ranking->from_end = true;
+        QG_TRY(explain_by_sample(search, hints, caller, explanation));
+    }
     qg_report_progress(caller, 1, 1);
     return QG_OK;
 }
@@ -221,7 +239,7 @@ qg_status qg_search_run(qg_search *search, qg_explanation *explanation)
     search->ranking.search = search;
     search->threads = context->threads;
     qg_set_progress(context, NULL, NULL); /* Each small product would run through the whole bar. */
-    qg_status status = run_rounds(search, &caller, explanation);
+    qg_status status = explain(search, &caller, explanation);
     qg_set_progress(context, caller.report, caller.report_user);
     context->threads = search->threads;
     return status;

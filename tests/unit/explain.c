@@ -204,6 +204,12 @@ static void differences_are_located(void **state)
     found = explain(&product, fake);
     assert_says(found.best.settings, "--format mxfp8 ");
     assert_says(found.where, "100% in rows 3 to 3 of every 8");
+    assert_ok(*state, qg_real_product(*state, &product.report.x, &product.report.w, NULL, real, NULL));
+    for (size_t i = 0; i < 16 * N; i++)
+        set_value(real, i, (double)(i % 7) - 3.25);
+    found = explain(&product, real);
+    assert_says(found.summary, "Close match: real with --format mxfp8 ");
+    assert_says(found.where, "100% in rows 0 to 15 of 40");
     free_case(&product);
 }
 
@@ -213,6 +219,7 @@ static void an_unrelated_tensor_has_no_match(void **state)
     qg_tensor other = drawn_tensor(*state, QG_NORMAL, 2, QG_BF16, qg_matrix_shape(M, N));
     qg_explanation found = explain(&product, &other);
     assert_says(found.summary, "No match");
+    assert_string_equal(found.best.mistake, "");
     assert_says(found.where, "spread over every axis");
     assert_fails(*state, qg_explain_product(*state, &product.w, &product.x, &other, NULL, 0, &found),
                  QG_BAD_DATA, "the product is 70x40");
