@@ -106,6 +106,9 @@ static void study_averaged_products(study *all)
          {pow(4, -2.197), pow(4, -3.196), pow(4, -4.196), pow(4, -5.197), pow(4, -6.197), pow(4, -7.196)}},
         {"the same with 4over6", QG_QUARTET_STOCHASTIC_4OVER6, 4, {35.84e-3, 9.11e-3, 2.44e-3, 0.77e-3}},
     };
+    /* Thousands of calls this small wait for their threads longer than they compute, on a busy machine. */
+    size_t threads = qg_threads(run.context);
+    check(qg_set_threads(run.context, 1));
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         progress_step("averaged products", 1);
         size_t count = run.quick ? QUICK : methods[i].count;
@@ -118,6 +121,7 @@ static void study_averaged_products(study *all)
             free(data);
         }
     }
+    check(qg_set_threads(run.context, threads));
 }
 
 static void study_grid(study *all, const char *name, const double *points, size_t count,
