@@ -6,8 +6,6 @@
 #include "attn/device.h"
 #include "attn/scaling.h"
 
-typedef enum { QG_QUERIES, QG_KEYS, QG_VALUES, QG_ROLES } qg_role;
-
 typedef struct {
     const qg_tensor *tensor;
     qg_role role;

@@ -6,6 +6,8 @@
 #include "attn/problem.h"
 #include "realquant/adder.h"
 
+typedef enum { QG_QUERIES, QG_KEYS, QG_VALUES, QG_ROLES } qg_role;
+
 /* What an operand of either product is held in. */
 typedef enum {
     QG_HELD_F32, /* as given: not even rounded to the kernel's input type */
