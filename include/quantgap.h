@@ -11,6 +11,7 @@
 #include "quantgap/gaussian.h"
 #include "quantgap/gpu.h"
 #include "quantgap/io.h"
+#include "quantgap/probe.h"
 #include "quantgap/quant.h"
 #include "quantgap/realquant.h"
 

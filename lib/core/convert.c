@@ -123,3 +123,18 @@ qg_status qg_tensor_convert(qg_context *context, const qg_tensor *input, qg_type
     }
     return QG_OK;
 }
+
+size_t qg_count_different(const qg_tensor *a, const qg_tensor *b)
+{
+    size_t count = qg_count(&a->shape), different = 0;
+    for (size_t first = 0; first < count; first += RUN) {
+        float left[RUN], right[RUN];
+        size_t length = qg_min_size(RUN, count - first);
+        qg_load_floats(a, first, length, left);
+        qg_load_floats(b, first, length, right);
+        for (size_t i = 0; i < length; i++)
+            different +=
+                qg_bits(left[i]) != qg_bits(right[i]) && (left[i] == left[i] || right[i] == right[i]);
+    }
+    return different;
+}

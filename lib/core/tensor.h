@@ -31,4 +31,7 @@ void qg_store_doubles(const qg_tensor *tensor, size_t first, size_t count, const
 void qg_swap_axes(const qg_context *context, const void *input, void *output, const qg_shape *shape,
                   size_t element_bytes, size_t first, size_t second);
 
+/* The elements of two host tensors of one shape whose bits differ as float32. All NaNs count as the same. */
+size_t qg_count_different(const qg_tensor *a, const qg_tensor *b);
+
 #endif

@@ -4,18 +4,33 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { OLDEST_CAPABILITY = 80, SCRATCH_PIECES = 8, LARGEST_KEPT_PIECE = 64 << 20 };
+
+typedef struct {
+    void *memory;
+    size_t bytes;
+} scratch_piece;
+
 struct qg_gpu {
     bool present;
     qg_gpu_info info;
     cudaMemPool_t pool;
     cudaEvent_t start, stop;
     qg_gpu_attachment blas;
+    scratch_piece scratch[SCRATCH_PIECES];
+    size_t scratch_in_use;
 };
 
-enum { OLDEST_CAPABILITY = 80 };
+static void release_piece(scratch_piece *piece)
+{
+    qg_gpu_release(piece->memory);
+    *piece = (scratch_piece){0};
+}
 
 static void release_gpu(struct qg_gpu *gpu)
 {
+    for (size_t i = 0; i < SCRATCH_PIECES; i++)
+        release_piece(&gpu->scratch[i]);
     if (gpu->blas.handles)
         gpu->blas.release(gpu->blas.handles);
     if (gpu->start)
@@ -90,6 +105,30 @@ void qg_gpu_release(void *memory)
 {
     if (memory)
         cudaFreeAsync(memory, NULL);
+}
+
+qg_status qg_gpu_scratch(qg_context *context, size_t bytes, void **piece)
+{
+    struct qg_gpu *gpu = context->gpu;
+    if (gpu->scratch_in_use == SCRATCH_PIECES)
+        return QG_FAIL(context, QG_GPU_ERROR, "one call took more than %d pieces of scratch memory",
+                       SCRATCH_PIECES);
+    scratch_piece *next = &gpu->scratch[gpu->scratch_in_use++];
+    if (next->bytes < bytes) {
+        release_piece(next);
+        QG_TRY(qg_gpu_allocate(context, bytes, &next->memory));
+        next->bytes = bytes;
+    }
+    *piece = next->memory;
+    return QG_OK;
+}
+
+void qg_gpu_drop_scratch(qg_context *context)
+{
+    struct qg_gpu *gpu = context->gpu;
+    while (gpu->scratch_in_use)
+        if (gpu->scratch[--gpu->scratch_in_use].bytes > LARGEST_KEPT_PIECE)
+            release_piece(&gpu->scratch[gpu->scratch_in_use]);
 }
 
 qg_status qg_gpu_copy(qg_context *context, void *to, const void *from, size_t bytes)

@@ -20,6 +20,12 @@ QG_INTERNAL bool qg_gpu_wanted(qg_context *context, double seconds_saved);
 QG_INTERNAL qg_status qg_gpu_allocate(qg_context *context, size_t bytes, void **memory);
 QG_INTERNAL void qg_gpu_release(void *memory);
 
+/* Memory for the length of one call, which ends with qg_gpu_drop_scratch(). Small pieces stay with the
+ * context, since even a pool takes as long as a small kernel. Work that is already queued may use dropped
+ * pieces. Needs a GPU. */
+QG_INTERNAL qg_status qg_gpu_scratch(qg_context *context, size_t bytes, void **piece);
+QG_INTERNAL void qg_gpu_drop_scratch(qg_context *context);
+
 /* Either side may be host or GPU memory. A copy to the host has finished when this returns. */
 QG_INTERNAL qg_status qg_gpu_copy(qg_context *context, void *to, const void *from, size_t bytes);
 QG_INTERNAL qg_status qg_gpu_zero(qg_context *context, void *memory, size_t bytes);

@@ -150,11 +150,6 @@ static qg_feed choose_feed(const qg_plan *plan, const qg_format *format, const q
     return feed;
 }
 
-static bool either_uses(const qg_plan *plan, qg_scale_use use)
-{
-    return plan->x.scales == use || plan->w.scales == use;
-}
-
 static qg_status choose_cuts(qg_context *context, qg_accumulation accumulation, qg_plan *plan)
 {
     plan->split = plan->promote = SIZE_MAX;
@@ -165,7 +160,7 @@ static qg_status choose_cuts(qg_context *context, qg_accumulation accumulation, 
         plan->promote = usual;
     if (plan->chip.promote) {
         size_t step =
-            (size_t)qg_max(plan->adder.block, either_uses(plan, QG_SCALES_IN_INSTRUCTION) ? MX_BLOCK : 1);
+            (size_t)qg_max(plan->adder.block, qg_plan_uses(plan, QG_SCALES_IN_INSTRUCTION) ? MX_BLOCK : 1);
         if (plan->chip.promote % step)
             return QG_FAIL(context, QG_BAD_ARGUMENT,
                            "promote=%zu must be a multiple of this instruction's %zu products",
@@ -208,7 +203,7 @@ static bool scale_changes_by_row(const qg_feed *feed, const qg_format *format)
 static qg_total_order choose_total_order(const qg_plan *plan, const qg_format *x, const qg_format *w)
 {
     /* Nothing follows cuBLASLt's block modes, and only plain multiplications by 1 keep a -0. */
-    return either_uses(plan, QG_SCALES_PER_BLOCK) || scale_changes_by_row(&plan->x, x) ||
+    return qg_plan_uses(plan, QG_SCALES_PER_BLOCK) || scale_changes_by_row(&plan->x, x) ||
                    scale_changes_by_row(&plan->w, w)
                ? QG_TOTAL_SCALES_W_THEN_X
                : QG_TOTAL_SCALES_JOINED;
@@ -236,7 +231,7 @@ qg_status qg_plan_product(qg_context *context, const qg_quantized *x, const qg_q
     plan->integer_step = 1 / (plan->x.unit * plan->w.unit);
     plan->short_range =
         (plan->instruction == QG_INSTRUCTION_FP8 || plan->instruction == QG_INSTRUCTION_FP8_FAMILY) &&
-        !either_uses(plan, QG_SCALES_IN_INSTRUCTION) && !options->initial;
+        !qg_plan_uses(plan, QG_SCALES_IN_INSTRUCTION) && !options->initial;
     plan->block_order = qg_choose_block_order(x_format, w_format);
     plan->total_order = choose_total_order(plan, x_format, w_format);
     QG_TRY(choose_cuts(context, options->accumulation, plan));

@@ -57,6 +57,11 @@ QG_INTERNAL qg_status qg_plan_product(qg_context *context, const qg_quantized *x
 /* Fills in the chip, the arithmetic and the model's evidence; the engine is the CPU model. */
 void qg_describe_plan(const qg_plan *plan, const qg_format *x, const qg_format *w, qg_provenance *provenance);
 
+QG_INLINE bool qg_plan_uses(const qg_plan *plan, qg_scale_use use)
+{
+    return plan->x.scales == use || plan->w.scales == use;
+}
+
 /* The first multiple of `period` after `start`, or `limit` if that comes sooner. */
 QG_INLINE size_t qg_next_cut(size_t start, size_t period, size_t limit)
 {

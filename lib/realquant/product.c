@@ -2,6 +2,7 @@
 #include "gpu/runtime.h"
 #include "quant/rows.h"
 #include "realquant/cpu_product.h"
+#include "realquant/gpu_product.h"
 
 static qg_status check_initial(qg_context *context, const qg_tensor *initial, qg_shape shape,
                                qg_memory memory)
@@ -12,6 +13,16 @@ static qg_status check_initial(qg_context *context, const qg_tensor *initial, qg
                        "the initial accumulator must be f32, %s, and in the operands' memory",
                        qg_describe_shape(&shape).text);
     return QG_OK;
+}
+
+/* Roughly, less the time that copying the tensors to a GPU would take. */
+static double cpu_seconds(const qg_context *context, const qg_plan *plan)
+{
+    const double copied_each_second = 3e9,
+                 products_each_second = plan->adder.kind == QG_ADDER_ALIGNED ? 1e10 : 3e10;
+    double m = (double)plan->m, n = (double)plan->n, k = (double)plan->k;
+    return m * n * k / (products_each_second * (double)context->threads) -
+           (m * k + n * k + m * n) / copied_each_second;
 }
 
 qg_status qg_real_product(qg_context *context, const qg_quantized *x, const qg_quantized *w,
@@ -34,7 +45,9 @@ qg_status qg_real_product(qg_context *context, const qg_quantized *x, const qg_q
         qg_describe_plan(&plan, &x->format, &w->format, provenance);
     if (plan.m == 0 || plan.n == 0)
         return QG_OK;
-    if (x->memory == QG_GPU_MEMORY)
-        return QG_FAIL(context, QG_UNSUPPORTED, "products need operands in host memory");
+    if (x->memory == QG_GPU_MEMORY || qg_gpu_wanted(context, cpu_seconds(context, &plan))) {
+        qg_gpu_job job = {&plan, x, w, options->initial, y, false};
+        return QG_ON_GPU(context, qg_gpu_product(context, &job, provenance));
+    }
     return qg_cpu_product(context, &plan, x, w, options->initial, y);
 }
