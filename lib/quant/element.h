@@ -15,7 +15,8 @@ typedef struct {
     int32_t max_bits;       /* the largest finite value, likewise */
     int32_t max_code;       /* its code */
     int32_t infinity_code;  /* -1 if there is none */
-    int32_t overflow_code;  /* what a value beyond max_code becomes */
+    int32_t overflow_code; /* what Inf becomes */
+    int32_t finite_limit; /* what a finite value beyond max_code becomes */
     int32_t nan_code;       /* what NaN becomes */
     int32_t nan_bits;       /* the value of that code */
     int32_t nan_sign;       /* INT32_MIN if NaN keeps its sign, or 0 */
@@ -36,6 +37,7 @@ QG_INLINE qg_codec qg_make_codec(qg_element element, qg_overflow overflow)
     codec.max_code = all_ones - (is_ieee ? binade : has_nan);
     codec.infinity_code = is_ieee ? codec.max_code + 1 : -1;
     codec.overflow_code = codec.max_code + (has_nan && overflow == QG_OVERFLOW_IEEE);
+    codec.finite_limit = codec.overflow_code;
     codec.nan_code = is_ieee ? codec.infinity_code + binade / 2 : is_integer ? 0 : all_ones;
     codec.nan_bits = has_nan ? QG_NAN_BITS : is_integer ? 0 : codec.max_bits;
     codec.nan_sign = has_nan ? INT32_MIN : 0;
@@ -94,7 +96,8 @@ QG_INLINE int32_t qg_encode(const qg_codec *codec, float value, int32_t sign, qg
     int32_t magnitude = qg_magnitude_bits(value), is_nan = magnitude > QG_INFINITY_BITS;
     int32_t negative = qg_select(is_nan, sign & codec->nan_sign, sign) >> 31;
     int32_t code = qg_round_magnitude(codec, magnitude, nudge);
-    code = qg_min(code, codec->overflow_code + (negative & codec->negative_extra));
+    int32_t limit = qg_select(magnitude == QG_INFINITY_BITS, codec->overflow_code, codec->finite_limit);
+    code = qg_min(code, limit + (negative & codec->negative_extra));
     code = qg_select(is_nan, codec->nan_code, code);
     int32_t sign_bit = (int32_t)(1u << codec->sign_position);
     int32_t complement = ((code ^ negative) - negative) & (sign_bit | (int32_t)((uint32_t)sign_bit - 1));

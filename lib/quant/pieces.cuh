@@ -7,11 +7,15 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <type_traits>
 
-#ifndef WIDE_PIECE
-#define WIDE_PIECE 16
+#ifndef STAGE_ABOVE
+#define STAGE_ABOVE 2
 #endif
-constexpr int THREADS = 256, WARP = 32, WIDE = WIDE_PIECE;
+#ifndef RESIDENT
+#define RESIDENT 4
+#endif
+constexpr int THREADS = 256, WARP = 32, WIDE = 16;
 constexpr unsigned WHOLE_WARP = 0xFFFFFFFFu;
 
 static inline bool has_wide_pieces(const qg_grid &grid)
@@ -56,36 +60,93 @@ __device__ inline size_t find_block(const qg_grid &grid, const piece &part)
 }
 
 /* N values that move in as few instructions as their size allows. */
-template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) packet {
+template <typename T, int N> struct packet {
     T items[N];
 };
 
-/* Those past `count` are 0. */
-template <typename T, int N>
-__device__ inline packet<T, N> load_packet(const void *base, size_t index, int count)
+template <size_t BYTES>
+using word_for = std::conditional_t<BYTES >= 16, uint4, std::conditional_t<BYTES == 8, uint2,
+    std::conditional_t<BYTES == 4, uint32_t, std::conditional_t<BYTES == 2, uint16_t, uint8_t>>>>;
+
+/* Those past `count` are 0. The intrinsics keep the compiler from merging the two ways into the slower. */
+template <typename T, int N> __device__ inline packet<T, N> load_packet(const void *base, size_t index, int count)
 {
+    using word = word_for<sizeof(T) * N>;
     const T *from = (const T *)base + index;
-    if (count == N && (uintptr_t)from % alignof(packet<T, N>) == 0)
-        return *(const packet<T, N> *)from;
     packet<T, N> loaded;
+    if (count == N && (uintptr_t)from % sizeof(word) == 0) {
+        word words[sizeof loaded / sizeof(word)];
 #pragma unroll
-    for (int i = 0; i < N; i++)
-        loaded.items[i] = i < count ? from[i] : T(0);
+        for (size_t i = 0; i < QG_LENGTH(words); i++)
+            words[i] = __ldca((const word *)from + i);
+        memcpy(&loaded, words, sizeof loaded);
+    } else {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            loaded.items[i] = i < count ? from[i] : T(0);
+    }
     return loaded;
 }
 
+/* For a warp whose lanes hold neighbouring packets: exchanges them, so that each store fills whole sectors. */
+template <int WORDS> __device__ inline void store_through_shared(uint4 *warp_start, const uint4 (&words)[WORDS])
+{
+    __shared__ uint4 staged[THREADS / WARP][WARP * (WORDS + 1)];
+    uint4 *mine = staged[threadIdx.x / WARP];
+    int lane = threadIdx.x % WARP;
+#pragma unroll
+    for (int i = 0; i < WORDS; i++)
+        mine[lane * (WORDS + 1) + i] = words[i];
+    __syncwarp();
+#pragma unroll
+    for (int i = lane; i < lane + WARP * WORDS; i += WARP)
+        __stcs(warp_start + i, mine[i + i / WORDS]);
+}
+
+/* Every lane of a warp must call this. */
 template <typename T, int N>
 __device__ inline void store_packet(void *base, size_t index, int count, const packet<T, N> &stored)
 {
+    using word = word_for<sizeof stored>;
+    constexpr int WORDS = sizeof stored / sizeof(word);
     T *to = (T *)base + index;
-    if (count == N && (uintptr_t)to % alignof(packet<T, N>) == 0) {
-        *(packet<T, N> *)to = stored;
-        return;
+    word words[WORDS];
+    memcpy(words, &stored, sizeof stored);
+    bool whole = count == N && (uintptr_t)to % sizeof(word) == 0;
+    if constexpr (WORDS > STAGE_ABOVE && WORDS <= 4) {
+        word *warp_start = (word *)to - threadIdx.x % WARP * WORDS;
+        if (__all_sync(WHOLE_WARP, (__shfl_sync(WHOLE_WARP, (uintptr_t)to, 0) == (uintptr_t)warp_start) & whole))
+            return store_through_shared(warp_start, words);
     }
+    if (whole) {
 #pragma unroll
-    for (int i = 0; i < N; i++)
-        if (i < count)
-            to[i] = stored.items[i];
+        for (int i = 0; i < WORDS; i++)
+            __stcg((word *)to + i, words[i]);
+    } else {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            if (i < count)
+                to[i] = stored.items[i];
+    }
+}
+
+template <int N> __device__ inline packet<uint16_t, N> round_to_halves(qg_type type, const float (&values)[N])
+{
+    uint32_t pairs[(N + 1) / 2];
+#pragma unroll
+    for (int i = 0; i < N; i += 2) {
+        float2 both = make_float2(values[i], values[(i + 1) % N]);
+        if (type == QG_BF16) {
+            __nv_bfloat162 pair = __float22bfloat162_rn(both);
+            memcpy(&pairs[i / 2], &pair, sizeof pair);
+        } else {
+            __half2 pair = __float22half2_rn(both);
+            memcpy(&pairs[i / 2], &pair, sizeof pair);
+        }
+    }
+    packet<uint16_t, N> halves;
+    memcpy(&halves, pairs, sizeof halves);
+    return halves;
 }
 
 /* The last step of dequantizing, for each output type. */
@@ -93,29 +154,26 @@ template <int N>
 __device__ inline void store_values(void *values, qg_type type, const piece &part, const float (&elements)[N],
                                     float multiplier, float last)
 {
+    packet<float, N> floats;
     if (type == QG_F32) {
-        packet<float, N> floats;
 #pragma unroll
         for (int i = 0; i < N; i++)
             floats.items[i] = elements[i] * multiplier * last;
         store_packet(values, part.index, part.count, floats);
     } else if (type == QG_F64) {
+        packet<double, N> doubles;
 #pragma unroll
         for (int i = 0; i < N; i++)
-            if (i < part.count)
-                ((double *)values)[part.index + i] = (double)elements[i] * multiplier * last;
-    } else if (type == QG_BF16) {
-        packet<__nv_bfloat16, N> halves;
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            halves.items[i] = __float2bfloat16_rn(qg_value_to_odd(elements[i], multiplier, last));
-        store_packet(values, part.index, part.count, halves);
+            doubles.items[i] = (double)elements[i] * multiplier * last;
+        store_packet(values, part.index, part.count, doubles);
     } else {
-        packet<__half, N> halves;
 #pragma unroll
         for (int i = 0; i < N; i++)
-            halves.items[i] = __float2half_rn(qg_value_to_odd(elements[i], multiplier, last));
-        store_packet(values, part.index, part.count, halves);
+            floats.items[i] = qg_value_to_odd(elements[i], multiplier, last);
+        if (type == QG_BF16)
+            store_packet(values, part.index, part.count, round_to_halves(QG_BF16, floats.items));
+        else
+            store_packet(values, part.index, part.count, round_to_halves(QG_FP16, floats.items));
     }
 }
 

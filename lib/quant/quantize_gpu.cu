@@ -212,8 +212,8 @@ __device__ inline float2 choose_scale(const qg_quantize_job &job, const quantize
     return chosen;
 }
 
-template <int WIDTH, qg_method METHOD>
-__global__ void __launch_bounds__(THREADS)
+template <int WIDTH, qg_method METHOD, bool COUNTING>
+__global__ void __launch_bounds__(THREADS, COUNTING || METHOD == QG_METHOD_GENERAL ? 3 : RESIDENT)
     quantize_pieces(const __grid_constant__ qg_quantize_job job, const quantize_pass pass)
 {
     const qg_quantizer &quantizer = job.quantizer;
@@ -242,7 +242,7 @@ __global__ void __launch_bounds__(THREADS)
         for (int i = 0; i < WIDTH; i++)
             codes[i] = qg_quantize_to_code(&quantizer, METHOD, inputs[i], scaled[i], random[i]);
         store_codes(job, part, codes);
-        if (!pass.counts)
+        if (!COUNTING)
             return;
     }
     float multiplier = qg_block_multiplier(quantizer.decoding, chosen.x);
@@ -251,7 +251,7 @@ __global__ void __launch_bounds__(THREADS)
         elements[i] = qg_quantize_to_element(&quantizer, METHOD, inputs[i], scaled[i], random[i]);
     if (job.values)
         store_values(job.values, job.value_type, part, elements, multiplier, quantizer.decoding.last);
-    if (!pass.counts)
+    if (!COUNTING)
         return;
     qg_tally sum = {};
 #pragma unroll
@@ -291,6 +291,13 @@ qg_status qg_gpu_amax(qg_context *context, const qg_tensor *input, int32_t *amax
     return status;
 }
 
+template <int WIDTH, bool COUNTING> static auto kernel_for(qg_method method)
+{
+    return method == QG_METHOD_FLOAT ? quantize_pieces<WIDTH, QG_METHOD_FLOAT, COUNTING>
+           : method == QG_METHOD_INTEGER ? quantize_pieces<WIDTH, QG_METHOD_INTEGER, COUNTING>
+                                         : quantize_pieces<WIDTH, QG_METHOD_GENERAL, COUNTING>;
+}
+
 static int lanes_per_block(const qg_quantizer &quantizer, int width)
 {
     const qg_grid &grid = quantizer.grid;
@@ -320,9 +327,7 @@ static qg_status launch_quantizer(qg_context *context, const qg_quantize_job &jo
             choose_four_or_six<<<thread_blocks_for(blocks), THREADS>>>(job, blocks, (int32_t *)amax);
     }
     if (status == QG_OK) {
-        auto kernel = quantizer.method == QG_METHOD_FLOAT     ? quantize_pieces<WIDTH, QG_METHOD_FLOAT>
-                      : quantizer.method == QG_METHOD_INTEGER ? quantize_pieces<WIDTH, QG_METHOD_INTEGER>
-                                                              : quantize_pieces<WIDTH, QG_METHOD_GENERAL>;
+        auto kernel = counts ? kernel_for<WIDTH, true>(quantizer.method) : kernel_for<WIDTH, false>(quantizer.method);
         kernel<<<launched, THREADS>>>(job, {pieces_per_row, lanes, (const int32_t *)amax, counts});
         status = check_launch(context);
     }

@@ -36,6 +36,9 @@ qg_grid qg_make_grid(const qg_quantized *layout)
                     qg_storage_bits(layout->format.element.bits)};
     bool whole_bytes = grid.storage_bits > 4 || grid.columns % 2 == 0;
     bool whole_blocks = grid.block_rows == 1 && grid.columns % grid.block_columns == 0;
+    /* A GPU's threads take 16 columns at a time, which must not cross from one row's block into the next. */
+    if (layout->memory == QG_GPU_MEMORY && grid.block_columns % 16)
+        whole_blocks = false;
     if (!whole_bytes || !(whole_blocks || is_one_block(layout)))
         return grid;
     grid.columns *= grid.rows;
@@ -206,6 +209,8 @@ qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type
     quantizer.codec.negative_extra =
         quantizer.codec.is_integer &&
         (row->full_range || format->scale_type == QG_SCALE_NONE || has_given_scale(format));
+    if (format->rounding == QG_ROUND_ZERO)
+        quantizer.codec.finite_limit = quantizer.codec.max_code;
     if (quantizer.stochastic)
         quantizer.key = qg_random_key_for(format->seed, QG_ROUNDING_STREAMS + format->stream);
     else

@@ -3,7 +3,7 @@
 #include "quant/pieces.cuh"
 #include "quant/rotation.h"
 
-constexpr uint32_t SHARED_TILE = 2048, BLOCKS_FOR_EACH_MULTIPROCESSOR = 8;
+constexpr uint32_t SHARE = 8, SHARED_TILE = SHARE * THREADS, BLOCKS_FOR_EACH_MULTIPROCESSOR = 8;
 
 struct rotation_job {
     qg_rotation rotation;
@@ -16,14 +16,29 @@ struct rotation_job {
     double *scratch;
 };
 
-__device__ inline double load_double(const void *data, qg_type type, size_t index)
+/* A thread's share of SHARED_TILE values, all requested before any is used. */
+template <typename T, typename Widen>
+__device__ inline void load_share(const rotation_job &job, size_t first, double (&values)[SHARE], Widen widen)
 {
-    if (type == QG_F64)
-        return ((const double *)data)[index];
-    if (type == QG_F32)
-        return ((const float *)data)[index];
-    uint16_t half = ((const uint16_t *)data)[index];
-    return type == QG_BF16 ? qg_from_bf16(half) : qg_from_fp16(half);
+    T stored[SHARE];
+#pragma unroll
+    for (uint32_t i = 0; i < SHARE; i++)
+        stored[i] = first + i * THREADS < job.count ? ((const T *)job.input)[first + i * THREADS] : T(0);
+#pragma unroll
+    for (uint32_t i = 0; i < SHARE; i++)
+        values[i] = widen(stored[i]);
+}
+
+__device__ inline void load_share(const rotation_job &job, size_t first, double (&values)[SHARE])
+{
+    if (job.input_type == QG_F64)
+        load_share<double>(job, first, values, [](double value) { return value; });
+    else if (job.input_type == QG_F32)
+        load_share<float>(job, first, values, [](float value) { return value; });
+    else
+        load_share<uint16_t>(job, first, values, [&](uint16_t half) {
+            return job.input_type == QG_BF16 ? qg_from_bf16(half) : __half2float(__ushort_as_half(half));
+        });
 }
 
 __device__ inline void store_double(void *data, qg_type type, size_t index, double value)
@@ -41,17 +56,23 @@ __device__ inline void store_double(void *data, qg_type type, size_t index, doub
 __device__ inline unsigned read_tile(const rotation_job &job, size_t first, uint32_t length, double *tile)
 {
     unsigned non_finite = 0;
-    for (uint32_t i = threadIdx.x; i < length; i += THREADS) {
-        double value = first + i < job.count ? load_double(job.input, job.input_type, first + i) : 0;
-        if (!job.back) {
-            non_finite += !qg_is_finite_double(value);
-            value = qg_rotation_input(value) * qg_rotation_weight(&job.rotation, i);
+    for (uint32_t start = threadIdx.x; start < length; start += SHARED_TILE) {
+        double values[SHARE];
+        load_share(job, first + start, values);
+#pragma unroll
+        for (uint32_t i = 0; i < SHARE && !job.back; i++) {
+            non_finite += !qg_is_finite_double(values[i]);
+            values[i] = qg_rotation_input(values[i]) * qg_rotation_weight(&job.rotation, start + i * THREADS);
         }
         for (uint32_t stride = 1; stride < WARP && stride < job.rotation.size; stride *= 2) {
-            double other = __shfl_xor_sync(WHOLE_WARP, value, stride);
-            value = i & stride ? other - value : value + other;
+            double sign = start & stride ? -1 : 1;
+#pragma unroll
+            for (uint32_t i = 0; i < SHARE; i++)
+                values[i] = fma(values[i], sign, __shfl_xor_sync(WHOLE_WARP, values[i], stride));
         }
-        tile[i] = value;
+#pragma unroll
+        for (uint32_t i = 0; i < SHARE; i++)
+            tile[start + i * THREADS] = values[i];
     }
     return non_finite;
 }

@@ -123,9 +123,9 @@ QG_INLINE float qg_product_to_odd(float a, float b)
 /* Ready for rounding to a 16-bit type. */
 QG_INLINE float qg_value_to_odd(float element, float multiplier, float last)
 {
-    int32_t has_last = last != 1.0f;
-    return qg_product_to_odd(qg_float(qg_select(has_last, qg_bits(element * multiplier), qg_bits(element))),
-                             qg_float(qg_select(has_last, qg_bits(last), qg_bits(multiplier))));
+    float first = qg_float(qg_select(last != 1.0f, qg_bits(multiplier), qg_bits(1.0f)));
+    float second = qg_float(qg_select(last != 1.0f, qg_bits(last), qg_bits(multiplier)));
+    return qg_product_to_odd(element * first, second);
 }
 
 #endif
