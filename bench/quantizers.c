@@ -35,15 +35,16 @@ static void run_task(void *user)
     else if (job->timed == DEQUANTIZE)
         bench_require(load->context, qg_dequantize(load->context, &job->quantized, &load->output));
     else
-        bench_require(load->context, qg_fake_quantize(load->context, &load->input, &job->format, &load->output,
-                                                      job->timed == FAKE ? NULL : &counts));
+        bench_require(load->context, qg_fake_quantize(load->context, &load->input, &job->format,
+                                                      &load->output, job->timed == FAKE ? NULL : &counts));
 }
 
 /* With one thread the yardstick is a copy; with more, it is the same work on one. */
 static void time_line(workload *load, const char *spec, operation timed, size_t threads, double target)
 {
     char name[256];
-    snprintf(name, sizeof name, "%s %s %s%s", load->name, operation_names[timed], spec, threads > 1 ? ", 2 threads" : "");
+    snprintf(name, sizeof name, "%s %s %s%s", load->name, operation_names[timed], spec,
+             threads > 1 ? ", 2 threads" : "");
     if (!bench_selected(load->argc, load->argv, name))
         return;
     qg_context *context = load->context;
@@ -54,9 +55,11 @@ static void time_line(workload *load, const char *spec, operation timed, size_t 
     task alone = job;
     alone.threads = 1;
     bench_copy copy = {context, &load->input, &load->output};
-    bench_job measured = {run_task, &job}, yardstick = threads > 1 ? (bench_job){run_task, &alone} : bench_copy_job(&copy);
+    bench_job measured = {run_task, &job},
+              yardstick = threads > 1 ? (bench_job){run_task, &alone} : bench_copy_job(&copy);
     bench_line(name, 1e-9 * (double)qg_count(&load->input.shape),
-               load->input.memory == QG_GPU_MEMORY ? bench_beside_on_gpu(context, measured, yardstick) : bench_beside(measured, yardstick),
+               load->input.memory == QG_GPU_MEMORY ? bench_beside_on_gpu(context, measured, yardstick)
+                                                   : bench_beside(measured, yardstick),
                BENCH_AT_LEAST, target);
     qg_quantized_free(&job.quantized);
 }
@@ -67,9 +70,11 @@ static void use_tensor(workload *load, qg_memory memory, qg_type type, size_t ro
     qg_tensor drawn = {0};
     qg_tensor_free(&load->input);
     qg_tensor_free(&load->output);
-    snprintf(load->name, sizeof load->name, "%s %zux%zu %s", memory == QG_GPU_MEMORY ? "gpu" : "cpu", rows, columns, qg_type_name(type));
+    snprintf(load->name, sizeof load->name, "%s %zux%zu %s", memory == QG_GPU_MEMORY ? "gpu" : "cpu", rows,
+             columns, qg_type_name(type));
     bench_require(context, qg_set_threads(context, 0));
-    bench_require(context, qg_random_tensor(context, QG_NORMAL, 0, 0, type, qg_matrix_shape(rows, columns), &drawn));
+    bench_require(context,
+                  qg_random_tensor(context, QG_NORMAL, 0, 0, type, qg_matrix_shape(rows, columns), &drawn));
     bench_require(context, qg_tensor_copy(context, &drawn, memory, &load->input));
     bench_require(context, qg_tensor_copy(context, &drawn, memory, &load->output));
     qg_tensor_free(&drawn);
@@ -81,8 +86,8 @@ static void time_cpu_targets(workload *load)
         const char *spec;
         double targets[FAKE + 1];
     } lines[] = {
-        {"e4m3:scale=none", {1, 1, 1}}, {"e5m2:scale=none", {1, 1, 1}}, {"e2m1:scale=none", {1, 1, 1}},
-        {"nvfp4", {0.65, 0, 0.65}},     {"mxfp4", {0.95, 0, 0.95}},     {"mxfp8", {0.95, 0, 0.95}},
+        {"e4m3:scale=none", {1, 1, 1}},   {"e5m2:scale=none", {1, 1, 1}}, {"e2m1:scale=none", {1, 1, 1}},
+        {"nvfp4", {0.65, 0, 0.65}},       {"mxfp4", {0.95, 0, 0.95}},     {"mxfp8", {0.95, 0, 0.95}},
         {"int8:block=1x32", {1.4, 0, 0}},
     };
     use_tensor(load, QG_HOST_MEMORY, QG_F32, 4096, 4096);
@@ -97,10 +102,23 @@ static void time_cpu_targets(workload *load)
 
 static void time_every_format(workload *load)
 {
-    static const char *const keys[] = {
-        "e3m4", "e3m0", "e8m10", "e4m3:block=row", "e4m3:block=1x128", "e4m3:block=128x128", "e4m3:block=128x1",
-        "int4:block=1x8", "e4m3:overflow=ieee", "e4m3:round=zero", "mxfp4:scale=rceil", "nvfp4:global=1",
-        "nvfp4:block=16x16", "nvfp4:scale=4over6", "nvfp4:round=stochastic", "nvfp4:rotate=16", "mxfp4:rotate=128"};
+    static const char *const keys[] = {"e3m4",
+                                       "e3m0",
+                                       "e8m10",
+                                       "e4m3:block=row",
+                                       "e4m3:block=1x128",
+                                       "e4m3:block=128x128",
+                                       "e4m3:block=128x1",
+                                       "int4:block=1x8",
+                                       "e4m3:overflow=ieee",
+                                       "e4m3:round=zero",
+                                       "mxfp4:scale=rceil",
+                                       "nvfp4:global=1",
+                                       "nvfp4:block=16x16",
+                                       "nvfp4:scale=4over6",
+                                       "nvfp4:round=stochastic",
+                                       "nvfp4:rotate=16",
+                                       "mxfp4:rotate=128"};
     for (size_t i = 0; qg_format_name(i); i++)
         for (operation timed = QUANTIZE; timed <= FAKE; timed++)
             time_line(load, qg_format_name(i), timed, 1, 0);
@@ -118,7 +136,11 @@ static void time_other_tensors(workload *load, qg_memory memory)
     static const struct {
         qg_type type;
         size_t rows, columns;
-    } tensors[] = {{QG_FP16, 4096, 4096}, {QG_F64, 4096, 4096}, {QG_BF16, 4099, 4099}, {QG_BF16, 65536, 72}, {QG_F32, 128, 128}};
+    } tensors[] = {{QG_FP16, 4096, 4096},
+                   {QG_F64, 4096, 4096},
+                   {QG_BF16, 4099, 4099},
+                   {QG_BF16, 65536, 72},
+                   {QG_F32, 128, 128}};
     for (size_t i = 0; i < QG_LENGTH(tensors); i++) {
         use_tensor(load, memory, tensors[i].type, tensors[i].rows, tensors[i].columns);
         time_line(load, "nvfp4", QUANTIZE, 1, 0);

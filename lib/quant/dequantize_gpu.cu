@@ -16,12 +16,13 @@ __global__ void __launch_bounds__(THREADS)
     dequantize_pieces(const __grid_constant__ qg_dequantize_job job, size_t pieces_per_row)
 {
     piece part = find_piece<WIDTH>(job.grid, pieces_per_row);
-    
+
     const uint8_t *row = (const uint8_t *)job.codes + part.row * job.grid.row_bytes;
     float scale = part.count ? qg_load_scale(job.scales, job.scale_type, find_block(job.grid, part)) : 1;
- float elements[WIDTH];
+    float elements[WIDTH];
     if constexpr (WIDTH == 1) {
-        elements[0] = qg_decode(&job.codec, part.count ? qg_load_code(row, job.grid.storage_bits, part.column) : 0);
+        elements[0] =
+            qg_decode(&job.codec, part.count ? qg_load_code(row, job.grid.storage_bits, part.column) : 0);
     } else if (job.grid.storage_bits == 4) {
         auto pairs = load_packet<uint8_t, WIDTH / 2>(row, part.column / 2, (part.count + 1) / 2);
 #pragma unroll

@@ -15,8 +15,8 @@ typedef struct {
     int32_t max_bits;       /* the largest finite value, likewise */
     int32_t max_code;       /* its code */
     int32_t infinity_code;  /* -1 if there is none */
-    int32_t overflow_code; /* what Inf becomes */
-    int32_t finite_limit; /* what a finite value beyond max_code becomes */
+    int32_t overflow_code;  /* what Inf becomes */
+    int32_t finite_limit;   /* what a finite value beyond max_code becomes */
     int32_t nan_code;       /* what NaN becomes */
     int32_t nan_bits;       /* the value of that code */
     int32_t nan_sign;       /* INT32_MIN if NaN keeps its sign, or 0 */
@@ -108,17 +108,18 @@ QG_INLINE int32_t qg_encode(const qg_codec *codec, float value, int32_t sign, qg
 QG_INLINE float qg_decode(const qg_codec *codec, int32_t code)
 {
     int32_t at_top = (int32_t)((uint32_t)code << (31 - codec->sign_position));
-    int32_t stored = (at_top & INT32_MAX) >> (31 - codec->sign_position);
-    int32_t fixed = stored << codec->dropped_bits;
-    int32_t normal = fixed + (codec->normal_bits - (1 << 23));
-    /* A subnormal is what its mantissa adds to the smallest normal. An integer's sign takes that off twice.
-     */
-    int32_t borrowed = codec->normal_bits + (at_top >> 31 & codec->is_integer << 23);
-    int32_t subnormal = qg_bits(qg_float(codec->normal_bits | fixed) - qg_float(borrowed));
-    int32_t special = qg_select(stored == codec->infinity_code, QG_INFINITY_BITS, QG_NAN_BITS);
-    int32_t bits =
-        qg_select(stored > codec->max_code, special, qg_select(fixed < 1 << 23, subnormal, normal));
-    return qg_float(bits | (at_top & INT32_MIN));
+    if (codec->is_integer)
+        return (float)at_top * qg_float(codec->normal_bits - (31 << 23));
+    int32_t fixed = (at_top & INT32_MAX) >> (31 - codec->sign_position - codec->dropped_bits);
+    /* Read as a normal value, a subnormal is half of itself plus half the smallest normal, which is too much.
+     * With float32's own exponent it is already right. */
+    float as_normal = qg_float(fixed + (codec->normal_bits - (1 << 23)));
+    float excess = qg_float(qg_select(codec->normal_bits > 1 << 23, codec->normal_bits, 0));
+    int32_t bits = qg_min(qg_bits(as_normal), qg_bits(as_normal + as_normal - excess));
+    int32_t special =
+        qg_select(fixed == codec->infinity_code * (1 << codec->dropped_bits), QG_INFINITY_BITS, QG_NAN_BITS);
+    return qg_float(qg_select(fixed > codec->max_code << codec->dropped_bits, special, bits) |
+                    (at_top & INT32_MIN));
 }
 
 /* The quick way to round: add a power of two whose last place is the element's step. It gives nearest even

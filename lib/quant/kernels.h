@@ -7,15 +7,22 @@
 
 enum {
     QG_STRIP = 64,
-    QG_RUN = 1024,
+    QG_RUN = 2048,
     QG_RUN_ROOM = QG_RUN + QG_STRIP, /* the length of a buffer: spreading overshoots */
     QG_ELEMENTS_FOR_A_THREAD = 1 << 15,
     QG_STREAMING_BYTES = 16 << 20, /* outputs from this size on bypass the caches */
 };
 
+/* A number for each element of a run: element i has numbers[i >> shift]. The shift is 0, or at least 4. */
+typedef struct {
+    const float *numbers;
+    unsigned shift;
+} qg_by_element;
+
 /* A run's inputs, each with its block's factor and multiplier. */
 typedef struct {
-    const float *inputs, *factors, *multipliers;
+    const float *inputs;
+    qg_by_element factors, multipliers;
     size_t count;
     size_t index;      /* of the first in the tensor */
     const char *ahead; /* input to prefetch meanwhile */
@@ -39,33 +46,40 @@ typedef struct {
     /* Raises each magnitude to that of its input. */
     void (*raise)(const float *inputs, size_t count, float *magnitudes);
     /* For each block of `block` inputs, of which the last may be short. */
-    void (*block_amax)(const float *inputs, size_t count, size_t block, int32_t *amax);
+    void (*block_amax)(const float *inputs, size_t count, size_t block, size_t blocks, int32_t *amax);
     /* The blocks' arrays need room for a multiple of 16. */
     void (*block_scales)(const qg_scaling *scaling, const int32_t *amax, size_t blocks, float stretch,
-                         float *scales, float *factors);
+                         float *scales);
+    void (*block_factors)(const qg_scaling *scaling, const int32_t *amax, const float *scales, size_t blocks,
+                          float *factors);
     void (*block_multipliers)(qg_decoding decoding, const float *scales, size_t blocks, float *multipliers);
     void (*store_scales)(qg_scale_type type, const float *scales, size_t blocks, void *stored);
-    /* Repeats each block's number for each of its elements, leaving out the first `skipped`. */
-    void (*spread)(const float *numbers, size_t block, size_t skipped, size_t count, float *repeated);
+    /* From a number for each block, for a run that starts `skipped` elements into the first. It may use
+     * `buffer`. */
+    qg_by_element (*spread)(const float *numbers, size_t block, size_t skipped, size_t count, float *buffer);
     /* Adds to the error of each block of 16. The run's multipliers are the candidate scales. */
     void (*add_errors)(const qg_quantizer *quantizer, const qg_run *run, float *errors);
+} qg_block_kernels;
+
+typedef struct {
     /* Exactly `count` codes, packed. */
     void (*to_codes)(const qg_quantizer *quantizer, const qg_run *run, void *codes);
     void (*to_values)(const qg_quantizer *quantizer, const qg_run *run, const qg_sink *sink);
     void (*count)(const qg_quantizer *quantizer, const qg_run *run, qg_quantize_counts *counts);
-    void (*store_values)(const float *elements, const float *multipliers, size_t count, const qg_sink *sink);
+    void (*store_values)(const float *elements, qg_by_element multipliers, size_t count, const qg_sink *sink);
     /* Each thread calls this after its last streaming store. */
     void (*finish_streaming)(void);
-} qg_quant_kernels;
+} qg_element_kernels;
 
-QG_DECLARE_FOR_EACH_ISA(const qg_quant_kernels, qg_quant_kernels_for);
+QG_DECLARE_FOR_EACH_ISA(const qg_block_kernels, qg_block_kernels_for);
+QG_DECLARE_FOR_EACH_ISA(const qg_element_kernels, qg_element_kernels_for);
 
 /* Columns [first, first + count) of a packed row, and entries of an array of scales. */
 void qg_decode_run(const qg_codec *codec, const void *row, size_t first, size_t count, float *values);
 void qg_decode_scale_run(qg_scale_type type, const void *scales, size_t first, size_t count, float *values);
 
 /* Elements [first, first + count) of the tensor, to the start of `values`. */
-void qg_dequantize_range(const qg_quant_kernels *kernels, const qg_dequantize_job *job, size_t first,
-                         size_t count, void *values, bool streaming);
+void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first, size_t count, void *values,
+                         bool streaming);
 
 #endif

@@ -65,11 +65,15 @@ template <typename T, int N> struct packet {
 };
 
 template <size_t BYTES>
-using word_for = std::conditional_t<BYTES >= 16, uint4, std::conditional_t<BYTES == 8, uint2,
-    std::conditional_t<BYTES == 4, uint32_t, std::conditional_t<BYTES == 2, uint16_t, uint8_t>>>>;
+using word_for = std::conditional_t<
+    BYTES >= 16, uint4,
+    std::conditional_t<
+        BYTES == 8, uint2,
+        std::conditional_t<BYTES == 4, uint32_t, std::conditional_t<BYTES == 2, uint16_t, uint8_t>>>>;
 
 /* Those past `count` are 0. The intrinsics keep the compiler from merging the two ways into the slower. */
-template <typename T, int N> __device__ inline packet<T, N> load_packet(const void *base, size_t index, int count)
+template <typename T, int N>
+__device__ inline packet<T, N> load_packet(const void *base, size_t index, int count)
 {
     using word = word_for<sizeof(T) * N>;
     const T *from = (const T *)base + index;
@@ -88,8 +92,10 @@ template <typename T, int N> __device__ inline packet<T, N> load_packet(const vo
     return loaded;
 }
 
-/* For a warp whose lanes hold neighbouring packets: exchanges them, so that each store fills whole sectors. */
-template <int WORDS> __device__ inline void store_through_shared(uint4 *warp_start, const uint4 (&words)[WORDS])
+/* For a warp whose lanes hold neighbouring packets: exchanges them, so that each store fills whole sectors.
+ */
+template <int WORDS>
+__device__ inline void store_through_shared(uint4 *warp_start, const uint4 (&words)[WORDS])
 {
     __shared__ uint4 staged[THREADS / WARP][WARP * (WORDS + 1)];
     uint4 *mine = staged[threadIdx.x / WARP];
@@ -115,7 +121,8 @@ __device__ inline void store_packet(void *base, size_t index, int count, const p
     bool whole = count == N && (uintptr_t)to % sizeof(word) == 0;
     if constexpr (WORDS > STAGE_ABOVE && WORDS <= 4) {
         word *warp_start = (word *)to - threadIdx.x % WARP * WORDS;
-        if (__all_sync(WHOLE_WARP, (__shfl_sync(WHOLE_WARP, (uintptr_t)to, 0) == (uintptr_t)warp_start) & whole))
+        if (__all_sync(WHOLE_WARP,
+                       (__shfl_sync(WHOLE_WARP, (uintptr_t)to, 0) == (uintptr_t)warp_start) & whole))
             return store_through_shared(warp_start, words);
     }
     if (whole) {

@@ -2,7 +2,7 @@
  * by run while it is still in cache. */
 #include "quant/kernels.h"
 
-enum { PREFETCH_BYTES = 8192 };
+enum { PREFETCH_BYTES = 16384 };
 
 typedef struct {
     size_t row, rows, column, columns;
@@ -14,10 +14,13 @@ typedef struct {
     _Alignas(64) int32_t amax[QG_RUN_ROOM];
     float scales[QG_RUN_ROOM], block_factors[QG_RUN_ROOM], block_multipliers[QG_RUN_ROOM];
     /* For each element of a run. */
-    float inputs[QG_RUN_ROOM], factors[QG_RUN_ROOM], multipliers[QG_RUN_ROOM], magnitudes[QG_RUN_ROOM];
+    float inputs[QG_RUN_ROOM], magnitudes[QG_RUN_ROOM], spread_factors[QG_RUN_ROOM],
+        spread_multipliers[QG_RUN_ROOM];
+    qg_by_element factors, multipliers;
     const float *loaded; /* the inputs of a tile that is a single run, once they are read */
     const qg_quantize_job *job;
-    const qg_quant_kernels *kernels;
+    const qg_block_kernels *kernels;
+    const qg_element_kernels *writer;
     size_t input_size, value_size;
     bool counting, streaming;
     qg_quantize_counts counts;
@@ -66,18 +69,25 @@ static void find_amax(worker *work, const tile *part)
             work->kernels->raise(load_run(work, row, part->column, part->columns), part->columns,
                                  work->magnitudes);
     }
-    work->kernels->block_amax(values, part->columns, work->job->quantizer.grid.block_columns, work->amax);
+    work->kernels->block_amax(values, part->columns, work->job->quantizer.grid.block_columns, part->blocks,
+                              work->amax);
+}
+
+static void scale_blocks(const worker *work, const tile *part, float stretch, float *scales, float *factors)
+{
+    const qg_scaling *scaling = &work->job->quantizer.scaling;
+    work->kernels->block_scales(scaling, work->amax, part->blocks, stretch, scales);
+    work->kernels->block_factors(scaling, work->amax, scales, part->blocks, factors);
 }
 
 static void measure_errors(worker *work, const tile *part, const float *scales, const float *factors,
                            float *errors)
 {
-    work->kernels->spread(scales, 16, 0, part->columns, work->multipliers);
-    work->kernels->spread(factors, 16, 0, part->columns, work->factors);
+
     for (size_t row = part->row; row < part->row + part->rows; row++) {
         qg_run run = {.inputs = load_run(work, row, part->column, part->columns),
-                      .factors = work->factors,
-                      .multipliers = work->multipliers,
+                      .factors = {factors, 4},
+                      .multipliers = {scales, 4},
                       .count = part->columns};
         work->kernels->add_errors(&work->job->quantizer, &run, errors);
     }
@@ -86,8 +96,7 @@ static void measure_errors(worker *work, const tile *part, const float *scales, 
 static void choose_four_or_six(worker *work, const tile *part)
 {
     float scales[QG_RUN / 16], factors[QG_RUN / 16], six[QG_RUN / 16] = {0}, four[QG_RUN / 16] = {0};
-    work->kernels->block_scales(&work->job->quantizer.scaling, work->amax, part->blocks, 1.5f, scales,
-                                factors);
+    scale_blocks(work, part, 1.5f, scales, factors);
     measure_errors(work, part, work->scales, work->block_factors, six);
     measure_errors(work, part, scales, factors, four);
     for (size_t i = 0; i < part->blocks; i++) {
@@ -108,7 +117,7 @@ static void choose_scales(worker *work, const tile *part)
     const qg_quantize_job *job = work->job;
     const qg_scaling *scaling = &job->quantizer.scaling;
     find_amax(work, part);
-    work->kernels->block_scales(scaling, work->amax, part->blocks, 1, work->scales, work->block_factors);
+    scale_blocks(work, part, 1, work->scales, work->block_factors);
     if (job->quantizer.four_over_six)
         choose_four_or_six(work, part);
     if (job->scales)
@@ -122,10 +131,12 @@ static void choose_scales(worker *work, const tile *part)
 static void spread_blocks(worker *work, size_t offset, size_t count)
 {
     size_t width = work->job->quantizer.grid.block_columns;
-    size_t block = offset ? offset / width : 0, skipped = offset - block * width;
-    work->kernels->spread(work->block_factors + block, width, skipped, count, work->factors);
+    size_t block = offset < width ? 0 : offset / width, skipped = offset - block * width;
+    work->factors =
+        work->kernels->spread(work->block_factors + block, width, skipped, count, work->spread_factors);
     if (needs_multipliers(work))
-        work->kernels->spread(work->block_multipliers + block, width, skipped, count, work->multipliers);
+        work->multipliers = work->kernels->spread(work->block_multipliers + block, width, skipped, count,
+                                                  work->spread_multipliers);
 }
 
 static void quantize_run(worker *work, const tile *part, size_t row, size_t column, size_t count)
@@ -148,15 +159,15 @@ static void quantize_run(worker *work, const tile *part, size_t row, size_t colu
                   has_room ? input + distance : input,
                   has_room ? work->input_size : 0};
     if (work->counting)
-        work->kernels->count(quantizer, &run, &work->counts);
+        work->writer->count(quantizer, &run, &work->counts);
     if (job->values) {
         qg_sink sink = {(char *)job->values + run.index * work->value_size, job->value_type,
                         quantizer->decoding.last, work->streaming};
-        work->kernels->to_values(quantizer, &run, &sink);
+        work->writer->to_values(quantizer, &run, &sink);
     } else {
-        work->kernels->to_codes(quantizer, &run,
-                                (char *)job->codes + row * grid->row_bytes +
-                                    column * (size_t)grid->storage_bits / 8);
+        work->writer->to_codes(quantizer, &run,
+                               (char *)job->codes + row * grid->row_bytes +
+                                   column * (size_t)grid->storage_bits / 8);
     }
 }
 
@@ -168,7 +179,7 @@ static void quantize_tile(worker *work, const tile *part)
         choose_scales(work, part);
     for (size_t offset = 0; offset < part->columns; offset += QG_RUN) {
         size_t count = qg_min_size(QG_RUN, part->columns - offset);
-        if (!uniform && (offset == 0 || part->blocks > 1))
+        if (!uniform)
             spread_blocks(work, offset, count);
         for (size_t row = part->row; row < part->row + part->rows; row++)
             quantize_run(work, part, row, part->column + offset, count);
@@ -206,7 +217,8 @@ void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantiz
 #pragma omp parallel num_threads(qg_team_size(context, count / QG_ELEMENTS_FOR_A_THREAD)) reduction(+ : saturated, flushed, non_finite)
     {
         worker work = {.job = job,
-                       .kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_quant_kernels_for),
+                       .kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_block_kernels_for),
+                       .writer = QG_CHOOSE_FOR_ISA(context->isa, qg_element_kernels_for),
                        .input_size = qg_type_size(job->input_type),
                        .value_size = qg_type_size(job->value_type),
                        .counting = counts != NULL,
@@ -224,7 +236,7 @@ void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantiz
                 quantize_tile(&work, &part);
             }
         }
-        work.kernels->finish_streaming();
+        work.writer->finish_streaming();
         saturated += work.counts.saturated;
         flushed += work.counts.flushed;
         non_finite += work.counts.non_finite;
@@ -236,7 +248,7 @@ void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantiz
 
 int32_t qg_cpu_amax(qg_context *context, const qg_tensor *input)
 {
-    const qg_quant_kernels *kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_quant_kernels_for);
+    const qg_block_kernels *kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_block_kernels_for);
     size_t count = qg_count(&input->shape), size = qg_type_size(input->type);
     int32_t amax = 0;
 #pragma omp parallel for num_threads(qg_team_size(context, count / QG_ELEMENTS_FOR_A_THREAD))                \

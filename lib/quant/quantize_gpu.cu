@@ -293,7 +293,7 @@ qg_status qg_gpu_amax(qg_context *context, const qg_tensor *input, int32_t *amax
 
 template <int WIDTH, bool COUNTING> static auto kernel_for(qg_method method)
 {
-    return method == QG_METHOD_FLOAT ? quantize_pieces<WIDTH, QG_METHOD_FLOAT, COUNTING>
+    return method == QG_METHOD_FLOAT     ? quantize_pieces<WIDTH, QG_METHOD_FLOAT, COUNTING>
            : method == QG_METHOD_INTEGER ? quantize_pieces<WIDTH, QG_METHOD_INTEGER, COUNTING>
                                          : quantize_pieces<WIDTH, QG_METHOD_GENERAL, COUNTING>;
 }
@@ -327,7 +327,8 @@ static qg_status launch_quantizer(qg_context *context, const qg_quantize_job &jo
             choose_four_or_six<<<thread_blocks_for(blocks), THREADS>>>(job, blocks, (int32_t *)amax);
     }
     if (status == QG_OK) {
-        auto kernel = counts ? kernel_for<WIDTH, true>(quantizer.method) : kernel_for<WIDTH, false>(quantizer.method);
+        auto kernel =
+            counts ? kernel_for<WIDTH, true>(quantizer.method) : kernel_for<WIDTH, false>(quantizer.method);
         kernel<<<launched, THREADS>>>(job, {pieces_per_row, lanes, (const int32_t *)amax, counts});
         status = check_launch(context);
     }

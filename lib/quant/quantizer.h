@@ -70,10 +70,11 @@ QG_INLINE float qg_integer_addend(const qg_codec *codec)
 
 QG_INLINE float qg_integer_sum(const qg_codec *codec, float scaled)
 {
-    int32_t sign = qg_bits(scaled) & INT32_MIN;
-    int32_t limit = qg_select((sign != 0) & codec->negative_extra, codec->normal_bits, codec->max_bits);
-    int32_t clamped = qg_min(qg_magnitude_bits(scaled), limit) | sign;
-    return qg_float(qg_select(scaled != scaled, 0, clamped)) + qg_integer_addend(codec);
+    float highest = qg_float(codec->max_bits);
+    float lowest = -qg_float(qg_select(codec->negative_extra, codec->normal_bits, codec->max_bits));
+    float number = qg_float(qg_select(scaled != scaled, 0, qg_bits(scaled)));
+    number = number > lowest ? number : lowest;
+    return (number < highest ? number : highest) + qg_integer_addend(codec);
 }
 
 /* `scaled` is `input` with its block's factor applied; `random` matters only to stochastic rounding. */

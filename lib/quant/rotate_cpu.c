@@ -103,7 +103,7 @@ qg_status qg_cpu_rotate(qg_context *context, const qg_format *format, const qg_t
 qg_status qg_cpu_dequantize_rotated(qg_context *context, const qg_format *format,
                                     const qg_dequantize_job *job)
 {
-    const qg_quant_kernels *kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_quant_kernels_for);
+
     size_t count = job->grid.rows * job->grid.columns;
     qg_tensor output = {.data = job->values, .type = job->value_type};
     qg_dequantize_job exact = *job;
@@ -114,7 +114,7 @@ qg_status qg_cpu_dequantize_rotated(qg_context *context, const qg_format *format
     for (size_t first = 0; first < count; first += all.length) {
         size_t length = qg_min_size(all.length, count - first);
         double *values = piece_of_this_thread(&all);
-        qg_dequantize_range(kernels, &exact, first, length, values, false);
+        qg_dequantize_range(context->isa, &exact, first, length, values, false);
         rotate_piece_back(&all, values, length);
         qg_store_doubles(&output, first, length, values);
     }

@@ -1,5 +1,4 @@
-/* The few steps that need shuffles or special stores, for a file that is compiled for each instruction set.
- * None of them rounds anything. */
+/* The few steps that need shuffles or special instructions, for a file compiled for each instruction set. */
 #ifndef QG_QUANT_VECTORS_H
 #define QG_QUANT_VECTORS_H
 
@@ -20,24 +19,20 @@ typedef __m256i qg_vector;
 
 enum { QG_LANES = sizeof(qg_vector) / 4 };
 
-/* Adding 2^23 to a magnitude makes NaN and Inf negative, so that a signed maximum passes over them. */
-enum { QG_MAGNITUDE_BIAS = 1 << 23 };
-
 QG_INLINE qg_vector qg_load_vector(const void *from)
 {
     return QG_SIMD_WHOLE(loadu)((const qg_vector *)from);
 }
 
-/* Biased maxima, lane by lane, of the part of a group that lies before `count`. */
+/* The largest magnitudes, lane by lane, of the part of a group that lies before `count`. */
 QG_INLINE qg_vector qg_lane_amax(const float *inputs, size_t first, size_t group, size_t count)
 {
-    const qg_vector bias = QG_SIMD(set1_epi32)(QG_MAGNITUDE_BIAS);
-    qg_vector top = bias;
-    for (size_t i = 0; i < group && first + i < count; i += QG_LANES) {
-        qg_vector magnitudes =
-            QG_SIMD_WHOLE(and)(qg_load_vector(inputs + first + i), QG_SIMD(set1_epi32)(INT32_MAX));
-        top = QG_SIMD(max_epi32)(top, QG_SIMD(add_epi32)(magnitudes, bias));
-    }
+    const qg_vector mask = QG_SIMD(set1_epi32)(INT32_MAX);
+    if (first >= count)
+        return QG_SIMD_WHOLE(setzero)();
+    qg_vector top = QG_SIMD_WHOLE(and)(qg_load_vector(inputs + first), mask);
+    for (size_t i = QG_LANES; i < group && first + i < count; i += QG_LANES)
+        top = QG_SIMD(max_epi32)(top, QG_SIMD_WHOLE(and)(qg_load_vector(inputs + first + i), mask));
     return top;
 }
 
@@ -71,11 +66,11 @@ QG_INLINE void qg_amax_of_vector(const float *inputs, size_t count, size_t group
     top = qg_fold_parts(top, qg_fold_parts(qg_amax_of_four(inputs, 8 * group, group, count),
                                            qg_amax_of_four(inputs, 12 * group, group, count)));
 #endif
-    QG_SIMD_WHOLE(storeu)((qg_vector *)amax, QG_SIMD(sub_epi32)(top, QG_SIMD(set1_epi32)(QG_MAGNITUDE_BIAS)));
+    QG_SIMD_WHOLE(storeu)((qg_vector *)amax, top);
 }
 
-/* The largest finite magnitude of each group. `count` and `group` are multiples of 16; up to 15 further
- * results are written. */
+/* The largest magnitude of each group, NaN and Inf included. `count` and `group` are multiples of 16; up to
+ * 15 further results are written. */
 QG_INLINE void qg_group_amax(const float *inputs, size_t count, size_t group, int32_t *amax)
 {
     size_t first = 0;
@@ -119,13 +114,23 @@ QG_INLINE void qg_narrow_to_nibbles(const int32_t *codes, uint8_t *bytes)
 #endif
 }
 
+/* A strip, rounded as by qg_to_fp16(). */
+QG_INLINE void qg_narrow_to_fp16(const float *values, uint16_t *halves)
+{
+    for (size_t i = 0; i < QG_STRIP; i += 8)
+        _mm_storeu_si128((__m128i *)(halves + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
+}
+
 /* `bytes` is a multiple of 64. A streaming store saves reading the line that it replaces. */
 QG_INLINE void qg_write_lines(void *to, const void *from, size_t bytes, bool streaming)
 {
     if (streaming && (uintptr_t)to % sizeof(qg_vector) == 0) {
+#pragma GCC unroll 8
         for (size_t i = 0; i < bytes / sizeof(qg_vector); i++)
             QG_SIMD_WHOLE(stream)((qg_vector *)to + i, qg_load_vector((const qg_vector *)from + i));
     } else {
+#pragma GCC unroll 8
         for (size_t i = 0; i < bytes / sizeof(qg_vector); i++)
             QG_SIMD_WHOLE(storeu)((qg_vector *)to + i, qg_load_vector((const qg_vector *)from + i));
     }
@@ -143,7 +148,7 @@ QG_INLINE void qg_group_amax(const float *inputs, size_t count, size_t group, in
     for (size_t first = 0; first < count; first += group) {
         int32_t top = 0;
         for (size_t i = first; i < qg_min_size(first + group, count); i++)
-            top = qg_max(top, qg_finite_magnitude_bits(inputs[i]));
+            top = qg_max(top, qg_magnitude_bits(inputs[i]));
         *amax++ = top;
     }
 }
@@ -158,6 +163,12 @@ QG_INLINE void qg_narrow_to_nibbles(const int32_t *codes, uint8_t *bytes)
 {
     for (size_t i = 0; i < QG_STRIP / 2; i++)
         bytes[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
+}
+
+QG_INLINE void qg_narrow_to_fp16(const float *values, uint16_t *halves)
+{
+    for (size_t i = 0; i < QG_STRIP; i++)
+        halves[i] = qg_to_fp16(values[i]);
 }
 
 QG_INLINE void qg_write_lines(void *to, const void *from, size_t bytes, bool streaming)

@@ -3,8 +3,8 @@
 
 #include "gpu/runtime.h"
 
-
-static void compare_devices(qg_context *context, const char *spec, const qg_tensor *input, qg_type type, qg_memory memory)
+static void compare_devices(qg_context *context, const char *spec, const qg_tensor *input, qg_type type,
+                            qg_memory memory)
 {
     qg_format format = format_of(context, "%s", spec);
     format.seed = 7;
@@ -21,7 +21,8 @@ static void compare_devices(qg_context *context, const char *spec, const qg_tens
 
 static void every_format_type_and_shape(void **state)
 {
-    static const size_t shapes[][2] = {{1, 1}, {0, 16}, {37, 35}, {130, 256}, {3, 2115}, {40, 72}, {19, 4096}};
+    static const size_t shapes[][2] = {{1, 1},    {0, 16},  {37, 35},  {130, 256},
+                                       {3, 2115}, {40, 72}, {19, 4096}};
     skip_without_gpu(*state);
     for (size_t i = 0; i < 4 * QG_LENGTH(shapes); i++) {
         qg_tensor input = awkward_tensor(*state, (qg_type)(i % 4), shapes[i / 4][0], shapes[i / 4][1]);
@@ -80,7 +81,8 @@ static void indexes_pass_32_bits(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {CONTEXT_TEST(every_format_type_and_shape), CONTEXT_TEST(values_of_every_size),
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(every_format_type_and_shape), CONTEXT_TEST(values_of_every_size),
         CONTEXT_TEST(host_tensors_go_to_the_gpu_on_request), CONTEXT_TEST(indexes_pass_32_bits)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,12 +13,14 @@ double oracle_step(const qg_element *element, uint32_t magnitude_code)
         return ldexp(magnitude_code, element->min_exponent);
     uint32_t binade = 1u << element->mantissa_bits, exponent = magnitude_code / binade;
     double fraction = (double)(magnitude_code % binade) / binade;
-    return exponent ? ldexp(1 + fraction, (int)exponent - 1 + element->min_exponent) : ldexp(fraction, element->min_exponent);
+    return exponent ? ldexp(1 + fraction, (int)exponent - 1 + element->min_exponent)
+                    : ldexp(fraction, element->min_exponent);
 }
 
 uint32_t oracle_top_code(const qg_element *element)
 {
-    const uint32_t special_codes[] = {[QG_SPECIALS_NAN] = 1, [QG_SPECIALS_IEEE] = 1u << element->mantissa_bits};
+    const uint32_t special_codes[] = {
+        [QG_SPECIALS_NAN] = 1, [QG_SPECIALS_IEEE] = 1u << element->mantissa_bits};
     return sign_bit(element) - 1 - special_codes[element->specials];
 }
 
@@ -64,7 +66,8 @@ uint32_t oracle_encode(const qg_format *format, double value)
     if (isnan(value) && element->specials == QG_SPECIALS_NONE)
         return top;
     if (isnan(value))
-        return sign | (top + 1 + (element->specials == QG_SPECIALS_IEEE ? 1u << (element->mantissa_bits - 1) : 0));
+        return sign |
+               (top + 1 + (element->specials == QG_SPECIALS_IEEE ? 1u << (element->mantissa_bits - 1) : 0));
     /* Truncation never takes a finite value to Inf. */
     bool overflows = format->overflow == QG_OVERFLOW_IEEE && element->specials != QG_SPECIALS_NONE &&
                      (format->rounding != QG_ROUND_ZERO || isinf(value));

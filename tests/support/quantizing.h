@@ -29,7 +29,8 @@ typedef struct {
 } quantizer_results;
 
 /* Computed in `memory`, with values of `type`. Checks that both ways to the values and counts agree. */
-quantizer_results run_quantizer(qg_context *context, const qg_format *format, const qg_tensor *input, qg_memory memory, qg_type type);
+quantizer_results run_quantizer(qg_context *context, const qg_format *format, const qg_tensor *input,
+                                qg_memory memory, qg_type type);
 void assert_same_results(const quantizer_results *got, const quantizer_results *expected);
 void free_results(quantizer_results *results);
 

@@ -24,7 +24,8 @@ static qg_tensor edge_values(qg_context *context, const qg_element *element, qg_
     uint32_t top = oracle_top_code(element) + 1;
     size_t codes = top / stride + 1, next = 0;
     qg_tensor values;
-    assert_ok(context, qg_tensor_create(context, type, qg_matrix_shape(2, 6 * codes + QG_LENGTH(extremes)), &values));
+    assert_ok(context,
+              qg_tensor_create(context, type, qg_matrix_shape(2, 6 * codes + QG_LENGTH(extremes)), &values));
     for (uint32_t i = 0; i < 2 * codes; i++) {
         uint32_t code = top - i / 2 * stride;
         double point = (oracle_step(element, code) + oracle_step(element, code + i % 2)) / 2;
@@ -48,7 +49,8 @@ static void check_cast(qg_context *context, const qg_format *format, qg_type typ
         uint32_t code = (uint32_t)code_at(&got.quantized, i / columns, i % columns);
         uint32_t expected = oracle_encode(format, value_at(&input, i));
         if (code != expected)
-            fail_msg("%s of %s %a is %#x, expected %#x", format->spec, qg_type_name(type), value_at(&input, i), code, expected);
+            fail_msg("%s of %s %a is %#x, expected %#x", format->spec, qg_type_name(type),
+                     value_at(&input, i), code, expected);
         float value = (float)oracle_decode(&format->element, code);
         assert_same_floats(format->spec, (float *)got.faked.data + i, &value, 1);
     }
@@ -59,7 +61,8 @@ static void check_cast(qg_context *context, const qg_format *format, qg_type typ
 static void check_every_rule(qg_context *context, const char *name, uint32_t stride)
 {
     for (size_t i = 0; i < QG_LENGTH(roundings) * (name[0] == 'i' ? 1 : 2); i++) {
-        qg_format format = format_of(context, "%s:scale=none:round=%s:overflow=%s", name, roundings[i % 4], i < 4 ? "saturate" : "ieee");
+        qg_format format = format_of(context, "%s:scale=none:round=%s:overflow=%s", name, roundings[i % 4],
+                                     i < 4 ? "saturate" : "ieee");
         check_cast(context, &format, QG_F32, stride);
         check_cast(context, &format, QG_F64, stride);
     }
@@ -67,8 +70,25 @@ static void check_every_rule(qg_context *context, const char *name, uint32_t str
 
 static void small_formats_equal_the_oracle(void **state)
 {
-    static const char *const names[] = {"e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "int8", "int4", "int2", "e3m4", "e1m2", "e1m0",
-                                        "e3m0", "e7m0", "e8m0", "e8m1", "e6m3", "e4m3:specials=ieee", "e5m2:specials=none", "e2m1:specials=nan"};
+    static const char *const names[] = {"e4m3",
+                                        "e5m2",
+                                        "e3m2",
+                                        "e2m3",
+                                        "e2m1",
+                                        "int8",
+                                        "int4",
+                                        "int2",
+                                        "e3m4",
+                                        "e1m2",
+                                        "e1m0",
+                                        "e3m0",
+                                        "e7m0",
+                                        "e8m0",
+                                        "e8m1",
+                                        "e6m3",
+                                        "e4m3:specials=ieee",
+                                        "e5m2:specials=none",
+                                        "e2m1:specials=nan"};
     for (qg_isa isa = ((qg_context *)*state)->isa, lower = 0; lower <= isa; lower++) {
         ((qg_context *)*state)->isa = lower;
         for (size_t i = 0; i < QG_LENGTH(names); i++)
@@ -122,8 +142,10 @@ static void stochastic_rounding_is_unbiased(void **state)
     static const struct {
         const char *name;
         float value, low, high;
-    } cases[] = {{"e2m1", 4.5f, 4, 6}, {"e2m1", -0.05f, 0, -0.5f}, {"e2m1", 0x1p-12f, 0, 0.5f}, {"e2m1", 3, 3, 4},
-                 {"int8", -7.3f, -7, -8}, {"e4m3", 1.01f, 1, 1.125f}, {"bf16", 1.001f, 1, 1.0078125f}};
+    } cases[] = {{"e2m1", 4.5f, 4, 6},           {"e2m1", -0.05f, 0, -0.5f},
+                 {"e2m1", 0x1p-12f, 0, 0.5f},    {"e2m1", 3, 3, 4},
+                 {"int8", -7.3f, -7, -8},        {"e4m3", 1.01f, 1, 1.125f},
+                 {"bf16", 1.001f, 1, 1.0078125f}};
     float *values = malloc(DRAWS * sizeof *values);
     qg_tensor tensor = float_matrix(values, 1, DRAWS);
     for (size_t i = 0; i < QG_LENGTH(cases); i++) {
@@ -154,7 +176,9 @@ static void approximate_reciprocal_is_within_an_ulp(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {CONTEXT_TEST(small_formats_equal_the_oracle), CONTEXT_TEST(wide_formats_equal_the_oracle),
-        CONTEXT_TEST(every_code_decodes), CONTEXT_TEST(stochastic_rounding_is_unbiased), cmocka_unit_test(approximate_reciprocal_is_within_an_ulp)};
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(small_formats_equal_the_oracle), CONTEXT_TEST(wide_formats_equal_the_oracle),
+        CONTEXT_TEST(every_code_decodes), CONTEXT_TEST(stochastic_rounding_is_unbiased),
+        cmocka_unit_test(approximate_reciprocal_is_within_an_ulp)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,9 +38,10 @@ static float plain_scale(qg_context *context, const qg_quantized *layout, float 
     if (amax == 0)
         return 0x1p-127f;
     float mantissa = scalbnf(amax, -ilogbf(amax));
-    bool up = (format->scale_rule == QG_RULE_CEIL && mantissa > 1) ||
-              (format->scale_rule == QG_RULE_RCEIL && mantissa > scalbnf(max, -ilogbf(max))) ||
-              (format->scale_rule == QG_RULE_EVEN && mantissa >= 2 - scalbnf(0.5f, -format->element.mantissa_bits));
+    bool up =
+        (format->scale_rule == QG_RULE_CEIL && mantissa > 1) ||
+        (format->scale_rule == QG_RULE_RCEIL && mantissa > scalbnf(max, -ilogbf(max))) ||
+        (format->scale_rule == QG_RULE_EVEN && mantissa >= 2 - scalbnf(0.5f, -format->element.mantissa_bits));
     return scalbnf(1, ilogbf(amax) + up - ilogbf(max));
 }
 
@@ -52,8 +53,12 @@ static void check_against_plain_formulas(qg_context *context, const qg_tensor *i
         size_t row = i / columns, column = i % columns;
         float scale = scale_at(got, row, column), x = (float)value_at(input, i);
         if (row % got->block_rows == 0 && column % got->block_columns == 0)
-            assert_same_floats(format->spec, &scale, &(float){plain_scale(context, got, (float)block_amax(input, got, row, column))}, 1);
-        float scaled = format->scale_type == QG_SCALE_UE4M3 ? x * fminf(1 / (scale * got->global_decode), FLT_MAX) : x / scale;
+            assert_same_floats(
+                format->spec, &scale,
+                &(float){plain_scale(context, got, (float)block_amax(input, got, row, column))}, 1);
+        float scaled = format->scale_type == QG_SCALE_UE4M3
+                           ? x * fminf(1 / (scale * got->global_decode), FLT_MAX)
+                           : x / scale;
         float expected = (float)oracle_cast(format, scaled);
         expected = expected < -format->element.max ? -format->element.max : expected;
         assert_same_floats(format->spec, &(float){element_at(got, row, column)}, &expected, 1);
@@ -62,12 +67,16 @@ static void check_against_plain_formulas(qg_context *context, const qg_tensor *i
 
 static void blocks_of_any_shape_follow_the_formulas(void **state)
 {
-    static const char *const names[] = {"e4m3", "int4", "nvfp4", "mxfp4", "mxint8", "mxfp6:scale=even", "mxfp8:scale=rceil", "e5m2:scale=ceil"};
-    static const char *const blocks[] = {"tensor", "row", "1x16", "1x32", "1x48", "1x128", "1x256", "1x7", "16x16", "4x1", "2x1025"};
+    static const char *const names[] = {
+        "e4m3",           "int4", "nvfp4", "mxfp4", "mxint8", "mxfp6:scale=even", "mxfp8:scale=rceil",
+        "e5m2:scale=ceil"};
+    static const char *const blocks[] = {"tensor", "row", "1x16",  "1x32", "1x48",  "1x128",
+                                         "1x256",  "1x7", "16x16", "4x1",  "2x1025"};
     for (size_t shape = 0; shape < QG_LENGTH(shapes); shape++) {
         qg_tensor input = awkward_tensor(*state, QG_BF16, shapes[shape][0], shapes[shape][1]);
         for (size_t i = 0; i < QG_LENGTH(names) * QG_LENGTH(blocks); i++) {
-            qg_format format = format_of(*state, "%s:block=%s", names[i / QG_LENGTH(blocks)], blocks[i % QG_LENGTH(blocks)]);
+            qg_format format =
+                format_of(*state, "%s:block=%s", names[i / QG_LENGTH(blocks)], blocks[i % QG_LENGTH(blocks)]);
             qg_quantized got = quantized_as(*state, format.spec, &input);
             check_against_plain_formulas(*state, &input, &got);
             qg_quantized_free(&got);
@@ -99,8 +108,9 @@ static void compare_settings(qg_context *context, const qg_tensor *input, qg_typ
 static void bits_depend_on_neither_threads_nor_instruction_set(void **state)
 {
     for (size_t i = 0; i <= QG_LENGTH(shapes); i++) {
-        qg_tensor input = i < QG_LENGTH(shapes) ? awkward_tensor(*state, (qg_type)i, shapes[i][0], shapes[i][1])
-                                                : awkward_tensor(*state, QG_F32, 25, 4096);
+        qg_tensor input = i < QG_LENGTH(shapes)
+                              ? awkward_tensor(*state, (qg_type)i, shapes[i][0], shapes[i][1])
+                              : awkward_tensor(*state, QG_F32, 25, 4096);
         compare_settings(*state, &input, (qg_type)((i + 2) % 4));
         qg_tensor_free(&input);
     }
@@ -131,7 +141,8 @@ static void check_rounded_once(qg_context *context, const qg_quantized *quantize
     assert_ok(context, qg_tensor_create(context, QG_F64, quantized->shape, &exact));
     assert_ok(context, qg_dequantize(context, quantized, &exact));
     for (size_t i = 0; i < qg_count(&exact.shape); i++)
-        assert_true(value_at(&exact, i) == (double)element_at(quantized, 0, i) * scale_at(quantized, 0, i) * quantized->global_decode);
+        assert_true(value_at(&exact, i) == (double)element_at(quantized, 0, i) * scale_at(quantized, 0, i) *
+                                               quantized->global_decode);
     for (qg_type type = QG_F32; type <= QG_FP16; type++) {
         qg_tensor got, expected = {0};
         assert_ok(context, qg_tensor_create(context, type, exact.shape, &got));
@@ -144,7 +155,8 @@ static void check_rounded_once(qg_context *context, const qg_quantized *quantize
     qg_tensor_free(&exact);
 }
 
-/* Each decode scale puts element 3 within an ulp of a bf16 or fp16 midpoint, where rounding twice goes wrong. */
+/* Each decode scale puts element 3 within an ulp of a bf16 or fp16 midpoint, where rounding twice goes wrong.
+ */
 static void dequantizing_rounds_once(void **state)
 {
     static const float sizes[] = {1, 0x1p-20f, 0x1p-120f, 0x1p100f};
@@ -198,11 +210,13 @@ static void zero_tiny_and_huge_inputs_stay_finite(void **state)
 /* Half the widest step, over the largest value, bounds the error of a value as large as its block's. */
 static void default_scales_keep_extreme_values(void **state)
 {
-    static const char *const specs[] = {"e4m3", "int8:block=1x32", "nvfp4", "nvfp4:scale=4over6", "mxfp8", "mxint8"};
+    static const char *const specs[] = {"e4m3",  "int8:block=1x32", "nvfp4", "nvfp4:scale=4over6",
+                                        "mxfp8", "mxint8"};
     static const float sizes[] = {1e-37f, 1e-30f, 1e30f, FLT_MAX};
     for (size_t i = 0; i < QG_LENGTH(specs) * QG_LENGTH(sizes); i++) {
         float size = sizes[i % QG_LENGTH(sizes)];
-        qg_tensor input = float_matrix(&size, 1, 1), got = faked_as(*state, specs[i / QG_LENGTH(sizes)], &input, NULL);
+        qg_tensor input = float_matrix(&size, 1, 1),
+                  got = faked_as(*state, specs[i / QG_LENGTH(sizes)], &input, NULL);
         assert_within(value_at(&got, 0), size, size / 6.0);
         qg_tensor_free(&got);
     }
@@ -224,7 +238,8 @@ static void nan_and_inf_leave_finite_values_alone(void **state)
         if (!fits(&format, 256))
             continue;
         qg_quantize_counts counts, clean_counts;
-        qg_tensor got = faked_as(*state, format.spec, &dirty, &counts), expected = faked_as(*state, format.spec, &clean, &clean_counts);
+        qg_tensor got = faked_as(*state, format.spec, &dirty, &counts),
+                  expected = faked_as(*state, format.spec, &clean, &clean_counts);
         assert_true(counts.non_finite == non_finite && non_finite > 0 && clean_counts.non_finite == 0);
         assert_true(counts.saturated == clean_counts.saturated && counts.flushed == clean_counts.flushed);
         for (size_t j = 0; j < count; j++)
@@ -246,7 +261,8 @@ static void empty_tensors_and_scalars_work(void **state)
         for (size_t j = 0; j < QG_LENGTH(edge_shapes) && fits(&format, qg_columns(&edge_shapes[j])); j++) {
             qg_tensor input = {.data = j == 3 ? &one : NULL, .shape = edge_shapes[j]};
             quantizer_results got = run_quantizer(*state, &format, &input, QG_HOST_MEMORY, QG_F32);
-            assert_true(qg_same_shape(&got.faked.shape, &input.shape) && (j < 3 || value_at(&got.faked, 0) > 0.5));
+            assert_true(qg_same_shape(&got.faked.shape, &input.shape) &&
+                        (j < 3 || value_at(&got.faked, 0) > 0.5));
             free_results(&got);
         }
     }
@@ -254,10 +270,13 @@ static void empty_tensors_and_scalars_work(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        CONTEXT_TEST(blocks_of_any_shape_follow_the_formulas), CONTEXT_TEST(bits_depend_on_neither_threads_nor_instruction_set),
-        CONTEXT_TEST(the_type_that_holds_the_values_does_not_matter), CONTEXT_TEST(dequantizing_rounds_once),
-        CONTEXT_TEST(zero_tiny_and_huge_inputs_stay_finite), CONTEXT_TEST(default_scales_keep_extreme_values),
-        CONTEXT_TEST(nan_and_inf_leave_finite_values_alone), CONTEXT_TEST(empty_tensors_and_scalars_work)};
+    const struct CMUnitTest tests[] = {CONTEXT_TEST(blocks_of_any_shape_follow_the_formulas),
+                                       CONTEXT_TEST(bits_depend_on_neither_threads_nor_instruction_set),
+                                       CONTEXT_TEST(the_type_that_holds_the_values_does_not_matter),
+                                       CONTEXT_TEST(dequantizing_rounds_once),
+                                       CONTEXT_TEST(zero_tiny_and_huge_inputs_stay_finite),
+                                       CONTEXT_TEST(default_scales_keep_extreme_values),
+                                       CONTEXT_TEST(nan_and_inf_leave_finite_values_alone),
+                                       CONTEXT_TEST(empty_tensors_and_scalars_work)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

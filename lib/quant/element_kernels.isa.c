@@ -1,0 +1,286 @@
+/* Loops that round elements and write codes or values. Each copies the quantizer, so that its constants stay
+ * in registers, and takes what changes the loop's body as a constant. */
+#include "quant/strips.h"
+
+/* Spread through the arithmetic, so that memory and the vector units are busy together. */
+QG_INLINE void prefetch_strip(const qg_run *run, size_t first)
+{
+    const char *start = run->ahead + first * run->ahead_size;
+    for (size_t line = 0; line < 4; line++)
+        __builtin_prefetch(start + line * 16 * run->ahead_size, 0, 2);
+}
+
+typedef struct {
+    qg_method method;
+    bool divides, stochastic;
+} loop_kind;
+
+/* A strip on its way to being rounded. */
+typedef struct {
+    _Alignas(64) float scaled[QG_STRIP];
+    uint32_t random[QG_STRIP];
+} scaled_strip;
+
+QG_INLINE bool is_grouped(loop_kind kind)
+{
+    return kind.method != QG_METHOD_GENERAL;
+}
+
+QG_INLINE void scale_strip(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run, size_t first,
+                           scaled_strip *strip)
+{
+    _Alignas(64) float factors[QG_STRIP];
+    qg_expand_strip(run->factors, is_grouped(kind), first, factors);
+    for (uint32_t i = 0; i < QG_STRIP; i++) {
+        strip->scaled[i] = qg_apply_factor(kind.divides, run->inputs[first + i], factors[i]);
+        if (kind.stochastic)
+            strip->random[i] = qg_random_bits(quantizer->key, run->index + first, i);
+    }
+}
+
+QG_INLINE void round_strip(const qg_quantizer *quantizer, loop_kind kind, const float *inputs,
+                           const scaled_strip *strip, float *restrict elements)
+{
+    for (size_t i = 0; i < QG_STRIP; i++)
+        elements[i] = qg_quantize_to_element(quantizer, kind.method, inputs[i], strip->scaled[i],
+                                             kind.stochastic ? strip->random[i] : 0);
+}
+
+QG_INLINE void pack_strip(const int32_t *restrict codes, size_t storage_bits, void *restrict packed)
+{
+    if (storage_bits == 4) {
+        qg_narrow_to_nibbles(codes, packed);
+    } else if (storage_bits == 8) {
+        qg_narrow_to_bytes(codes, packed);
+    } else if (storage_bits == 16) {
+        for (size_t i = 0; i < QG_STRIP; i++)
+            ((uint16_t *)packed)[i] = (uint16_t)codes[i];
+    } else {
+        memcpy(packed, codes, QG_STRIP * sizeof *codes);
+    }
+}
+
+QG_INLINE void write_codes(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run, uint8_t *packed)
+{
+    size_t bits = (size_t)quantizer->grid.storage_bits, whole = run->count & -(size_t)QG_STRIP;
+    _Alignas(64) int32_t codes[QG_STRIP];
+    _Alignas(64) uint8_t tail[sizeof codes];
+    for (size_t first = 0; first < run->count; first += QG_STRIP) {
+        prefetch_strip(run, first);
+        scaled_strip strip;
+        scale_strip(quantizer, kind, run, first, &strip);
+        for (size_t i = 0; i < QG_STRIP; i++)
+            codes[i] = qg_quantize_to_code(quantizer, kind.method, run->inputs[first + i], strip.scaled[i],
+                                           kind.stochastic ? strip.random[i] : 0);
+        pack_strip(codes, bits, first < whole ? packed + first * bits / 8 : tail);
+    }
+    size_t tail_bits = (run->count - whole) * bits;
+    if (tail_bits)
+        memcpy(packed + whole * bits / 8, tail, qg_divide_up(tail_bits, 8));
+    if (tail_bits % 8)
+        packed[run->count / 2] &= 0xF;
+}
+
+/* Rounding through float32 goes wrong only if that lands on a midpoint. These two fail if any value may have.
+ */
+QG_INLINE bool quick_bf16_strip(const float *restrict elements, const float *restrict multipliers, float last,
+                                uint16_t *restrict halves)
+{
+    int32_t doubtful = 0;
+    for (size_t i = 0; i < QG_STRIP; i++) {
+        float value = elements[i] * multipliers[i] * last;
+        uint32_t raised = (uint32_t)qg_bits(value) + 0x8000;
+        doubtful |= ((raised & 0xFFFF) == 0) | (value != value);
+        halves[i] = (uint16_t)(raised >> 16);
+    }
+    return !doubtful;
+}
+
+QG_INLINE bool quick_fp16_strip(const float *restrict elements, const float *restrict multipliers, float last,
+                                uint16_t *restrict halves)
+{
+    _Alignas(64) float values[QG_STRIP];
+    int32_t doubtful = 0;
+    for (size_t i = 0; i < QG_STRIP; i++) {
+        values[i] = elements[i] * multipliers[i] * last;
+        int32_t magnitude = qg_magnitude_bits(values[i]),
+                subnormal = (magnitude != 0) & (magnitude < qg_bits(0x1p-14f));
+        doubtful |= (magnitude & 0x1FFF) == qg_select(subnormal, 0, 0x1000);
+    }
+    qg_narrow_to_fp16(values, halves);
+    return !doubtful;
+}
+
+QG_INLINE void convert_strip(const float *restrict elements, const float *restrict multipliers, qg_type type,
+                             float last, void *restrict values)
+{
+    if (type == QG_F32) {
+        for (size_t i = 0; i < QG_STRIP; i++)
+            ((float *)values)[i] = elements[i] * multipliers[i] * last;
+    } else if (type == QG_F64) {
+        for (size_t i = 0; i < QG_STRIP; i++)
+            ((double *)values)[i] = (double)elements[i] * multipliers[i] * last;
+    } else if (type == QG_BF16 && !quick_bf16_strip(elements, multipliers, last, values)) {
+        for (size_t i = 0; i < QG_STRIP; i++)
+            ((uint16_t *)values)[i] = qg_to_bf16(qg_value_to_odd(elements[i], multipliers[i], last));
+    } else if (type == QG_FP16 && !quick_fp16_strip(elements, multipliers, last, values)) {
+        for (size_t i = 0; i < QG_STRIP; i++)
+            ((uint16_t *)values)[i] = qg_to_fp16(qg_value_to_odd(elements[i], multipliers[i], last));
+    }
+}
+
+/* The first `length` values of a strip, in any type. */
+static void store_any_strip(const float *elements, qg_by_element source, size_t first, size_t length,
+                            const qg_sink *sink)
+{
+    _Alignas(64) float multipliers[QG_STRIP];
+    _Alignas(64) char values[QG_STRIP * sizeof(double)];
+    size_t size = sink->type == QG_F64 ? 8 : sink->type == QG_F32 ? 4 : 2;
+    qg_expand_strip(source, false, first, multipliers);
+    convert_strip(elements, multipliers, sink->type, sink->last, values);
+    if (length == QG_STRIP)
+        qg_write_lines((char *)sink->values + first * size, values, QG_STRIP * size, sink->streaming);
+    else
+        memcpy((char *)sink->values + first * size, values, length * size);
+}
+
+/* The same for a whole strip of float32, without leaving the registers. */
+QG_INLINE void store_float_strip(const float *elements, qg_by_element source, bool grouped, size_t first,
+                                 const qg_sink *sink)
+{
+    _Alignas(64) float multipliers[QG_STRIP], values[QG_STRIP];
+    qg_expand_strip(source, grouped, first, multipliers);
+    convert_strip(elements, multipliers, QG_F32, sink->last, values);
+    qg_write_lines((float *)sink->values + first, values, sizeof values, sink->streaming);
+}
+
+/* How many of a run's values store_float_strip() can write. */
+QG_INLINE size_t quick_length(const qg_sink *sink, size_t count)
+{
+    return sink->type == QG_F32 ? count & -(size_t)QG_STRIP : 0;
+}
+
+static void store_values(const float *elements, qg_by_element multipliers, size_t count,
+                         const qg_sink *shared)
+{
+    const qg_sink sink = *shared;
+    size_t first = 0;
+    for (; first < quick_length(&sink, count); first += QG_STRIP)
+        store_float_strip(elements + first, multipliers, false, first, &sink);
+    for (; first < count; first += QG_STRIP)
+        store_any_strip(elements + first, multipliers, first, qg_min_size(QG_STRIP, count - first), shared);
+}
+
+QG_INLINE void write_values(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run,
+                            const qg_sink *shared)
+{
+    const qg_sink sink = *shared;
+    size_t first = 0;
+    for (; first < quick_length(&sink, run->count); first += QG_STRIP) {
+        _Alignas(64) float elements[QG_STRIP];
+        scaled_strip strip;
+        prefetch_strip(run, first);
+        scale_strip(quantizer, kind, run, first, &strip);
+        round_strip(quantizer, kind, run->inputs + first, &strip, elements);
+        store_float_strip(elements, run->multipliers, is_grouped(kind), first, &sink);
+    }
+    _Alignas(64) float rest[QG_RUN];
+    for (size_t later = first; later < run->count; later += QG_STRIP) {
+        scaled_strip strip;
+        prefetch_strip(run, later);
+        scale_strip(quantizer, kind, run, later, &strip);
+        round_strip(quantizer, kind, run->inputs + later, &strip, rest + later);
+    }
+    for (; first < run->count; first += QG_STRIP)
+        store_any_strip(rest + first, run->multipliers, first, qg_min_size(QG_STRIP, run->count - first),
+                        shared);
+}
+
+/* The padding is zeros, which count as nothing. */
+QG_INLINE void add_counts(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run,
+                          qg_quantize_counts *counts)
+{
+    _Alignas(64) int32_t lanes[QG_STRIP] = {0}; /* three counts of 10 bits in each */
+    for (size_t first = 0; first < run->count; first += QG_STRIP) {
+        _Alignas(64) float elements[QG_STRIP], multipliers[QG_STRIP];
+        scaled_strip strip;
+        scale_strip(quantizer, kind, run, first, &strip);
+        round_strip(quantizer, kind, run->inputs + first, &strip, elements);
+        qg_expand_strip(run->multipliers, is_grouped(kind), first, multipliers);
+        for (size_t i = 0; i < QG_STRIP; i++) {
+            qg_tally tally =
+                qg_classify(quantizer, run->inputs[first + i], strip.scaled[i], elements[i], multipliers[i]);
+            lanes[i] += tally.saturated + (tally.flushed << 10) + (tally.non_finite << 20);
+        }
+    }
+    int32_t saturated = 0, flushed = 0, non_finite = 0;
+    for (size_t i = 0; i < QG_STRIP; i++) {
+        saturated += lanes[i] & 1023;
+        flushed += lanes[i] >> 10 & 1023;
+        non_finite += lanes[i] >> 20;
+    }
+    counts->saturated += (size_t)saturated;
+    counts->flushed += (size_t)flushed;
+    counts->non_finite += (size_t)non_finite;
+}
+
+typedef enum { CODES, VALUES, COUNTS } product;
+
+QG_INLINE void run_loop(const qg_quantizer *shared, loop_kind kind, const qg_run *shared_run, product wanted,
+                        void *codes, const qg_sink *sink, qg_quantize_counts *counts)
+{
+    const qg_quantizer quantizer = *shared;
+    const qg_run run = *shared_run;
+    if (wanted == CODES)
+        write_codes(&quantizer, kind, &run, codes);
+    else if (wanted == VALUES)
+        write_values(&quantizer, kind, &run, sink);
+    else
+        add_counts(&quantizer, kind, &run, counts);
+}
+
+QG_INLINE void choose_method(const qg_quantizer *quantizer, bool divides, const qg_run *run, product wanted,
+                             void *codes, const qg_sink *sink, qg_quantize_counts *counts)
+{
+    qg_method method = run->factors.shift ? quantizer->method : QG_METHOD_GENERAL;
+    if (method == QG_METHOD_FLOAT)
+        run_loop(quantizer, (loop_kind){QG_METHOD_FLOAT, divides, false}, run, wanted, codes, sink, counts);
+    else if (method == QG_METHOD_INTEGER)
+        run_loop(quantizer, (loop_kind){QG_METHOD_INTEGER, divides, false}, run, wanted, codes, sink, counts);
+    else if (quantizer->stochastic)
+        run_loop(quantizer, (loop_kind){QG_METHOD_GENERAL, divides, true}, run, wanted, codes, sink, counts);
+    else
+        run_loop(quantizer, (loop_kind){QG_METHOD_GENERAL, divides, false}, run, wanted, codes, sink, counts);
+}
+
+QG_INLINE void choose_loop(const qg_quantizer *quantizer, const qg_run *run, product wanted, void *codes,
+                           const qg_sink *sink, qg_quantize_counts *counts)
+{
+    if (quantizer->divides)
+        choose_method(quantizer, true, run, wanted, codes, sink, counts);
+    else
+        choose_method(quantizer, false, run, wanted, codes, sink, counts);
+}
+
+static void to_codes(const qg_quantizer *quantizer, const qg_run *run, void *codes)
+{
+    choose_loop(quantizer, run, CODES, codes, NULL, NULL);
+}
+
+static void to_values(const qg_quantizer *quantizer, const qg_run *run, const qg_sink *sink)
+{
+    choose_loop(quantizer, run, VALUES, NULL, sink, NULL);
+}
+
+static void count_run(const qg_quantizer *quantizer, const qg_run *run, qg_quantize_counts *counts)
+{
+    choose_loop(quantizer, run, COUNTS, NULL, NULL, counts);
+}
+
+static void finish_streaming(void)
+{
+    qg_fence_streaming();
+}
+
+const qg_element_kernels QG_FOR_THIS_ISA(qg_element_kernels_for) = {to_codes, to_values, count_run,
+                                                                    store_values, finish_streaming};
