@@ -21,12 +21,29 @@ void qg_append(char *text, size_t size, const char *format, ...)
     va_end(arguments);
 }
 
-static bool differ(double a, double b)
+typedef struct {
+    bool by_size;
+    double *weights; /* for each index of each axis */
+    size_t starts[QG_MAX_RANK];
+    double total, largest;
+    size_t different, largest_at;
+} profile;
+
+static void add_difference(profile *found, const qg_shape *shape, size_t index, double size)
 {
-    return a != b && !(isnan(a) && isnan(b));
+    if (size > found->largest) {
+        found->largest = size;
+        found->largest_at = index;
+    }
+    double weight = !found->by_size ? 1 : isfinite(size * size) ? size * size : 0;
+    found->different++;
+    found->total += weight;
+    for (size_t axis = shape->rank; axis-- > 0; index /= shape->sizes[axis])
+        found->weights[found->starts[axis] + index % shape->sizes[axis]] += weight;
 }
 
-qg_differences qg_count_differences(const qg_tensor *a, const qg_tensor *b)
+/* `places` may be NULL. */
+static qg_differences scan(const qg_tensor *a, const qg_tensor *b, profile *places)
 {
     qg_differences found = {0};
     size_t count = qg_count(&a->shape);
@@ -37,45 +54,20 @@ qg_differences qg_count_differences(const qg_tensor *a, const qg_tensor *b)
         qg_load_doubles(b, first, length, right);
         for (size_t i = 0; i < length; i++) {
             found.nonzero += left[i] != 0 || right[i] != 0;
-            if (differ(left[i], right[i]) && found.different++ == 0)
+            if (left[i] == right[i] || (isnan(left[i]) && isnan(right[i])))
+                continue;
+            if (found.different++ == 0)
                 found.first = first + i;
+            if (places) /* A NaN on one side counts as an infinite difference. */
+                add_difference(places, &a->shape, first + i, fmin(fabs(left[i] - right[i]), INFINITY));
         }
     }
     return found;
 }
 
-typedef struct {
-    double *weights[QG_MAX_RANK]; /* for each index of each axis */
-    double total, largest;
-    size_t different, largest_at;
-} profile;
-
-static void add_difference(profile *found, const qg_shape *shape, size_t index, double size, bool by_size)
+qg_differences qg_count_differences(const qg_tensor *a, const qg_tensor *b)
 {
-    if (size > found->largest) {
-        found->largest = size;
-        found->largest_at = index;
-    }
-    double weight = !by_size ? 1 : isfinite(size * size) ? size * size : 0;
-    found->different++;
-    found->total += weight;
-    for (size_t axis = shape->rank; axis-- > 0; index /= shape->sizes[axis])
-        found->weights[axis][index % shape->sizes[axis]] += weight;
-}
-
-static void fill_profile(const qg_tensor *a, const qg_tensor *b, bool by_size, profile *found)
-{
-    size_t count = qg_count(&a->shape);
-    for (size_t first = 0; first < count; first += RUN) {
-        double left[RUN], right[RUN];
-        size_t length = qg_min_size(RUN, count - first);
-        qg_load_doubles(a, first, length, left);
-        qg_load_doubles(b, first, length, right);
-        for (size_t i = 0; i < length; i++)
-            if (differ(left[i], right[i]))
-                add_difference(found, &a->shape, first + i, fmin(fabs(left[i] - right[i]), INFINITY),
-                               by_size);
-    }
+    return scan(a, b, NULL);
 }
 
 /* `length` indices from `first`, in the whole axis or in each `period` of it. */
@@ -130,7 +122,7 @@ static span narrowest_pattern(const double *weights, size_t count, double wanted
 static bool describe_axis(const profile *found, size_t axis, size_t count, const char *name, char *text,
                           size_t size)
 {
-    const double *weights = found->weights[axis];
+    const double *weights = found->weights + found->starts[axis];
     span place = widen(shortest_span(weights, count, most * found->total), weights);
     if (!is_narrow(place) && found->different >= FEWEST_FOR_A_PATTERN)
         place = narrowest_pattern(weights, count, most * found->total);
@@ -168,22 +160,20 @@ qg_status qg_locate_differences(qg_context *context, const qg_tensor *a, const q
                                 const char *const *axis_names, char *text, size_t size)
 {
     const qg_shape *shape = &a->shape;
+    profile found = {.by_size = by_size};
     size_t indices = 0;
-    for (size_t axis = 0; axis < shape->rank; axis++)
-        indices += shape->sizes[axis];
-    double *weights = qg_allocate(context, indices, sizeof *weights);
-    if (!weights)
+    for (size_t axis = 0; axis < shape->rank; indices += shape->sizes[axis++])
+        found.starts[axis] = indices;
+    found.weights = qg_allocate(context, indices, sizeof(double));
+    if (!found.weights)
         return QG_OUT_OF_MEMORY;
-    memset(weights, 0, indices * sizeof *weights);
-    profile found = {0};
-    for (size_t axis = 0, used = 0; axis < shape->rank; used += shape->sizes[axis++])
-        found.weights[axis] = weights + used;
-    fill_profile(a, b, by_size, &found);
+    memset(found.weights, 0, indices * sizeof(double));
+    scan(a, b, &found);
     text[0] = '\0';
     if (found.different) {
         qg_append(text, size, "%s: ", by_size ? "Squared differences" : "Differing values");
         describe(&found, shape, axis_names, text, size);
     }
-    free(weights);
+    free(found.weights);
     return QG_OK;
 }
