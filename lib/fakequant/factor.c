@@ -47,8 +47,7 @@ void qg_load_factor(const qg_context *context, const qg_factor *factor, size_t f
                              .value_type = run.type};
     for (size_t done = 0; done < count; done += RUN) {
         size_t length = qg_min_size(RUN, count - done);
-        qg_dequantize_range(QG_CHOOSE_FOR_ISA(context->isa, qg_quant_kernels_for), &job, first + done, length,
-                            storage, false);
+        qg_dequantize_range(context->isa, &job, first + done, length, storage, false);
         qg_load_doubles(&run, 0, length, values + done);
     }
 }
