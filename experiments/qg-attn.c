@@ -2,8 +2,9 @@
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "harness/attention.h"
+#include "harness/attention_report.h"
 #include "harness/capture.h"
 #include "harness/explanation.h"
 
@@ -79,7 +80,7 @@ static void read_settings(void)
     char *end;
     if (given.rows == 0)
         fail(EXIT_BAD_USAGE, "--rows must be at least 1");
-    if (given.top_left && !given.causal && !given.window)
+    if (given.top_left && !given.causal && !given.window && !given.capture)
         fail(EXIT_BAD_USAGE, "--top-left aligns --causal or --window, and there is neither");
     if (given.window) {
         settings.windowed = true;
@@ -91,15 +92,6 @@ static void read_settings(void)
         if (*end || !(settings.scale > 0) || isinf(settings.scale))
             fail(EXIT_BAD_USAGE, "--scale takes a positive number, not '%s'", given.scale);
     }
-}
-
-/* Checks the stored shapes before anything is read. */
-static qg_attention_sizes check_shapes(const char *layer, const qg_shape *q, const qg_shape *k,
-                                       const qg_shape *v)
-{
-    qg_attention_sizes sizes;
-    check_about(layer, qg_size_attention(run.context, q, k, v, &settings, &sizes));
-    return sizes;
 }
 
 static double work_of(const qg_attention_sizes *sizes)
@@ -114,15 +106,7 @@ typedef struct {
     qg_group *group;
 } destination;
 
-/* One recipe's results on one set of inputs. */
-typedef struct {
-    const attention_inputs *inputs;
-    const qg_recipe *recipe;
-    char *name;
-    qg_attention_report report;
-} outcome;
-
-static void add_rows(destination *to, const outcome *result)
+static void add_rows(destination *to, const attention_outcome *result)
 {
     static const char *const stage_columns[] = {"qk_error", "p_error", "v_error", "adder_error",
                                                 "output_error"};
@@ -144,131 +128,26 @@ static void add_rows(destination *to, const outcome *result)
     }
 }
 
-/* The first query of one of the report's runs of rows. */
-static size_t position_of(const outcome *result, size_t index)
-{
-    const qg_attention_sizes *sizes = &result->inputs->sizes;
-    return qg_sampled_query(sizes->queries, sizes->rows, index * result->report.position_rows);
-}
-
-static void add_places(table *places, const outcome *result)
-{
-    const qg_attention_report *report = &result->report;
-    for (size_t i = 0; i < report->heads + report->positions; i++) {
-        bool is_head = i < report->heads;
-        table_row(places);
-        table_text(places, "setting", result->name);
-        table_text(places, "panel", is_head ? "head" : "query position");
-        table_count(places, "place", is_head ? i : position_of(result, i - report->heads));
-        table_number(places, "error",
-                     (is_head ? report->by_head[i] : report->by_position[i - report->heads]).relative_norm);
-    }
-}
-
-static void dump_errors(qg_group *group, const char *axis, const qg_metrics *metrics, size_t count)
-{
-    qg_tensor errors;
-    check(qg_tensor_create(run.context, QG_F64, (qg_shape){1, {count}}, &errors));
-    for (int relative = 0; relative < 2; relative++) {
-        for (size_t i = 0; i < count; i++)
-            ((double *)errors.data)[i] = relative ? metrics[i].relative_norm : metrics[i].rmse;
-        char *name = format_text("%s_by_%s", relative ? "relative_error" : "rmse", axis);
-        check(qg_dump_tensor(run.context, group, name, &errors, &(qg_axes){.names = {axis}}));
-        free(name);
-    }
-    qg_tensor_free(&errors);
-}
-
-static void dump_result(qg_group *parent, const outcome *result)
-{
-    const attention_inputs *inputs = result->inputs;
-    const qg_attention_report *report = &result->report;
-    qg_group *group = dump_attention(parent, result->name, inputs, result->recipe, &report->run.provenance,
-                                     &report->fake, &report->real);
-    check(qg_dump_text(run.context, group, "fake_type", qg_type_name(types[given.fake_type])));
-    check(qg_dump_count(run.context, group, "p_visible", report->run.weights.visible));
-    check(qg_dump_count(run.context, group, "p_underflowed", report->run.weights.underflowed));
-    check(qg_dump_count(run.context, group, "p_saturated", report->run.weights.saturated));
-    qg_axes q_axes = attention_axes(inputs, "query", "head"),
-            kv_axes = attention_axes(inputs, "key", "kv_head");
-    qg_axes lse_axes = {.names = {"batch", "head", report->rows < inputs->sizes.queries ? "row" : "query"}};
-    check(qg_dump_tensor(run.context, group, "lse", &report->lse, &lse_axes));
-    check(qg_dump_tensor(run.context, group, "q", &inputs->q, &q_axes));
-    check(qg_dump_tensor(run.context, group, "k", &inputs->k, &kv_axes));
-    check(qg_dump_tensor(run.context, group, "v", &inputs->v, &kv_axes));
-    dump_errors(group, "head", report->by_head, report->heads);
-    dump_errors(group, "position", report->by_position, report->positions);
-    double firsts[QG_MOST_POSITIONS];
-    for (size_t i = 0; i < report->positions; i++)
-        firsts[i] = (double)position_of(result, i);
-    check(qg_dump_tensor(run.context, group, "first_query",
-                         &(qg_tensor){firsts, QG_F64, .shape = {1, {report->positions}}},
-                         &(qg_axes){.names = {"position"}}));
-}
-
-static double percent(size_t part, size_t whole)
-{
-    return whole ? 100 * (double)part / (double)whole : 0;
-}
-
-static void show_report(const outcome *result)
-{
-    const qg_attention_report *report = &result->report;
-    const qg_weight_counts *weights = &report->run.weights;
-    table rows = {0};
-    for (qg_attention_comparison i = 0; i < QG_ATTENTION_COMPARISONS; i++) {
-        table_row(&rows);
-        table_text(&rows, "part", i < QG_STAGE_QK ? "results" : "chain");
-        table_text(&rows, "comparison", qg_attention_comparison_name(i));
-        table_text(&rows, "stage", qg_attention_comparison_description(i));
-        table_metrics(&rows, &report->metrics[i]);
-    }
-    run_note("%s", "");
-    run_note("== %s, rounded to %s", result->name, qg_type_name(result->recipe->out_type));
-    note_provenance(&report->run.provenance);
-    run_note("P:    %.3g%% underflowed to zero, %.3g%% saturated",
-             percent(weights->underflowed, weights->visible), percent(weights->saturated, weights->visible));
-    run_note("%s", "");
-    run_show(&rows, "comparison max_abs mean_abs max_rel mean_rel rmse cosine sqnr_db gain",
-             (row_filter){"part", "results"});
-    run_note("%s", "");
-    if (report->stage_rows < report->rows)
-        run_note("On %zu queries of each head:", report->stage_rows);
-    run_show(&rows, "stage relative_norm rmse mean_error gain", (row_filter){"part", "chain"});
-    table_free(&rows);
-}
-
-static void warn_of_non_finite(const char *layer, const outcome *result)
-{
-    size_t real = result->report.metrics[QG_ATTENTION_REAL_VS_REFERENCE].non_finite;
-    size_t fake = result->report.metrics[QG_ATTENTION_FAKE_VS_REFERENCE].non_finite;
-    if (real + fake > 0)
-        warn(
-            "%s%s%s: the errors leave out %zu real and %zu fake outputs of %zu that overflowed to NaN or Inf",
-            layer ? layer : "", layer ? ", " : "", result->name, real, fake,
-            qg_count(&result->report.real.shape));
-}
-
 /* Frees the inputs. */
 static void compare(destination *to, attention_inputs *inputs)
 {
     for (const qg_recipe *recipe = recipes; recipe < recipes + recipe_count; recipe++) {
-        outcome result = {inputs, recipe,
+        attention_outcome result = {inputs, recipe, types[given.fake_type],
                           .name = given.chips.count > 1
                                       ? format_text("%s on %s", recipe->spec, recipe->chip.spec)
                                       : format_text("%s", recipe->spec)};
         progress_step(to->layer ? to->layer : result.name, work_of(&inputs->sizes));
         check_about(to->layer, qg_compare_attention(run.context, &inputs->q, &inputs->k, &inputs->v, recipe,
-                                                    types[given.fake_type], &settings, &inputs->reference,
+                                                    result.fake_type, &inputs->options, &inputs->reference,
                                                     &result.report));
         add_rows(to, &result);
         if (to->group)
-            dump_result(to->group, &result);
+            dump_attention_outcome(to->group, &result);
         if (!to->layer) {
-            add_places(&to->places, &result);
-            show_report(&result);
+            add_attention_places(&to->places, &result);
+            show_attention_outcome(&result);
         }
-        warn_of_non_finite(to->layer, &result);
+        warn_of_overflow(to->layer, &result);
         qg_attention_report_free(&result.report);
         free(result.name);
     }
@@ -279,8 +158,8 @@ static attention_inputs read_inputs(void)
 {
     run_input found[] = {run_operand(given.q, Q), run_operand(given.k, K), run_operand(given.v, V)};
     const char *sources[] = {given.q, given.k, given.v};
-    qg_attention_sizes sizes =
-        check_shapes(NULL, &found[Q].entry->shape, &found[K].entry->shape, &found[V].entry->shape);
+    qg_attention_sizes sizes;
+    check(qg_size_attention(run.context, &found[Q].entry->shape, &found[K].entry->shape, &found[V].entry->shape, &settings, &sizes));
     for (size_t i = 0; i < COUNT_OF(found); i++)
         run_note("%c: %s, %s, from %s", "QKV"[i], qg_describe_shape(&found[i].entry->shape).text,
                  found[i].entry->stored, sources[i]);
@@ -317,10 +196,27 @@ static table study_attention(void)
     return to.results;
 }
 
-static qg_attention_sizes layer_sizes(const capture *model, size_t layer)
+/* A capture marks each layer that its model masks with an entry LAYER.causal. */
+static bool is_marked_causal(const capture *model, const char *layer)
 {
-    return check_shapes(model->layers[layer].name, capture_shape(model, layer, Q),
-                        capture_shape(model, layer, K), capture_shape(model, layer, V));
+    size_t length = strlen(layer);
+    for (size_t i = 0; i < qg_source_count(model->source); i++) {
+        const char *name = qg_source_entry_at(model->source, i)->name;
+        if (strncmp(name, layer, length) == 0 && (strcmp(name + length, ".causal") == 0 || strcmp(name + length, "/causal") == 0))
+            return true;
+    }
+    return false;
+}
+
+/* Checks the stored shapes, and reads nothing. */
+static attention_inputs describe_layer(const capture *model, size_t layer)
+{
+    const char *name = model->layers[layer].name;
+    attention_inputs inputs = {.options = settings};
+    inputs.options.causal |= is_marked_causal(model, name);
+    check_about(name, qg_size_attention(run.context, capture_shape(model, layer, Q), capture_shape(model, layer, K),
+                                        capture_shape(model, layer, V), &inputs.options, &inputs.sizes));
+    return inputs;
 }
 
 static table study_capture(void)
@@ -328,8 +224,8 @@ static table study_capture(void)
     capture model = capture_open(given.capture, "qkv");
     double work = 0;
     for (size_t i = 0; i < model.count; i++) {
-        qg_attention_sizes sizes = layer_sizes(&model, i);
-        work += work_of(&sizes);
+        attention_inputs inputs = describe_layer(&model, i);
+        work += work_of(&inputs.sizes);
     }
     progress_begin(work * (double)recipe_count);
     destination to = {0};
@@ -337,8 +233,11 @@ static table study_capture(void)
         to.layer = model.layers[i].name;
         if (run.dump)
             check(qg_dump_group(run.context, run.dump, to.layer, &to.group));
-        compare(&to, &(attention_inputs){layer_sizes(&model, i), settings, capture_read(&model, i, Q),
-                                         capture_read(&model, i, K), .v = capture_read(&model, i, V)});
+        attention_inputs inputs = describe_layer(&model, i);
+        inputs.q = capture_read(&model, i, Q);
+        inputs.k = capture_read(&model, i, K);
+        inputs.v = capture_read(&model, i, V);
+        compare(&to, &inputs);
     }
     run_plot(&(plot){PLOT_DOTS, "Real attention against the reference, by layer", real_rows,
                      .position = "layer", .value = "real_error", .value_label = "relative error (2-norm)",

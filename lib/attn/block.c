@@ -76,7 +76,7 @@ typedef struct {
     float bias, sum, output[QG_MAX_HEAD_DIM];
 } row_result;
 
-static void normalize(const qg_replay *replay, const qg_query_block *block, size_t lane, const float *decodes,
+QG_CLONES static void normalize(const qg_replay *replay, const qg_query_block *block, size_t lane, const float *decodes,
                       row_result *result)
 {
     const qg_kernel_plan *kernel = &replay->plan->kernel;
@@ -100,7 +100,7 @@ static void normalize(const qg_replay *replay, const qg_query_block *block, size
     qg_restore_token(v, block->run.batch, block->run.kv_head, 0, result->output);
 }
 
-static void merge_first_key(const qg_replay *replay, const qg_query_block *block, size_t lane,
+QG_CLONES static void merge_first_key(const qg_replay *replay, const qg_query_block *block, size_t lane,
                             row_result *result)
 {
     qg_key_range keys = qg_visible_keys(replay->problem, block->rows[lane].query);

@@ -1,8 +1,9 @@
 /* Turning runs of tokens into codes. */
 #include "attn/operand.h"
+#include "attn/rows.h"
 #include "core/tensor.h"
 
-enum { PREFETCH_TOKENS = 8, CACHE_LINE = 64, VECTOR = 16, MOST_PITCH = QG_MAX_HEAD_DIM };
+enum { VECTOR = 16, MOST_PITCH = QG_MAX_HEAD_DIM };
 
 const float *qg_operand_mean(const qg_attention_operand *operand, size_t batch, size_t head, size_t token)
 {
@@ -56,14 +57,9 @@ void qg_round_values(qg_held held, size_t count, float *values)
 
 void qg_load_tokens(const qg_attention_operand *operand, qg_token_run run, float *values)
 {
-    size_t dim = operand->dim, pitch = operand->pitch, size = qg_type_size(operand->tensor->type);
+    size_t dim = operand->dim, pitch = operand->pitch;
     for (size_t i = 0; i < run.count; i++) {
-        /* A head's tokens lie pages apart, where the processor's own prefetching does not follow. */
-        size_t ahead = qg_min_size(run.first + i + PREFETCH_TOKENS, operand->tokens - 1);
-        const char *next = operand->tensor->data;
-        next += qg_token_offset(operand->strides, run.batch, run.head, ahead) * size;
-        for (size_t byte = 0; byte < dim * size; byte += CACHE_LINE)
-            __builtin_prefetch(next + byte);
+        qg_prefetch_token(operand->tensor, operand->strides, run.batch, run.head, run.first + i, operand->tokens);
         qg_load_floats(operand->tensor, qg_token_offset(operand->strides, run.batch, run.head, run.first + i),
                        dim, values + i * pitch);
         if (pitch > dim)
@@ -92,42 +88,32 @@ void qg_smooth_tokens(const qg_attention_operand *operand, qg_token_run run, flo
         round_to_type(operand->input_type, run.count * operand->pitch, values);
 }
 
-/* With a constant span, the exchange is one shuffle. */
-QG_INLINE void short_butterflies(size_t span, float values[VECTOR])
-{
-    float partners[VECTOR];
-#pragma GCC unroll 16
-    for (size_t i = 0; i < VECTOR; i++)
-        partners[i] = values[i ^ span];
-#pragma GCC unroll 16
-    for (size_t i = 0; i < VECTOR; i++)
-        values[i] = partners[i] + values[i] * (i & span ? -1.0f : 1.0f);
-}
+typedef float eight_floats __attribute__((vector_size(32), may_alias, aligned(4)));
+
+/* Within eight channels, the exchange is a shuffle and the difference a change of sign. */
+#define SHORT_BUTTERFLIES(x, span) \
+    ((eight_floats){(x)[0 ^ (span)], (x)[1 ^ (span)], (x)[2 ^ (span)], (x)[3 ^ (span)], (x)[4 ^ (span)], (x)[5 ^ (span)], (x)[6 ^ (span)], (x)[7 ^ (span)]} + (x) * signs[(span) / 2])
 
 /* On `count` values, a multiple of VECTOR, in groups of `width`. */
 QG_CLONES static void butterflies(size_t width, size_t count, float *values)
 {
-    for (float *vector = values; vector < values + count; vector += VECTOR) {
+    const eight_floats signs[] = {{1, -1, 1, -1, 1, -1, 1, -1}, {1, 1, -1, -1, 1, 1, -1, -1}, {1, 1, 1, 1, -1, -1, -1, -1}};
+    eight_floats *vectors = (eight_floats *)values;
+    for (size_t i = 0; i < count / 8; i++) {
+        eight_floats x = vectors[i];
         if (width > 1)
-            short_butterflies(1, vector);
+            x = SHORT_BUTTERFLIES(x, 1);
         if (width > 2)
-            short_butterflies(2, vector);
+            x = SHORT_BUTTERFLIES(x, 2);
         if (width > 4)
-            short_butterflies(4, vector);
-        if (width > 8)
-            short_butterflies(8, vector);
+            x = SHORT_BUTTERFLIES(x, 4);
+        vectors[i] = x;
     }
-    for (size_t span = VECTOR; span < width; span *= 2) {
-        for (size_t first = 0; first < count; first += VECTOR) {
-            if (first & span)
-                continue;
-            float *restrict low = values + first, *restrict high = low + span;
-#pragma omp simd
-            for (size_t i = 0; i < VECTOR; i++) {
-                float sum = low[i] + high[i];
-                high[i] = low[i] - high[i];
-                low[i] = sum;
-            }
+    for (size_t span = 1; span < width / 8; span *= 2) {
+        for (size_t pair = 0; pair < count / 16; pair++) {
+            eight_floats *low = vectors + pair + (pair & -span), sum = low[0] + low[span];
+            low[span] = low[0] - low[span];
+            low[0] = sum;
         }
     }
 }

@@ -6,8 +6,7 @@
 #include <omp.h>
 #include <stdlib.h>
 
-/* More blocks to a run repay a tile's encoding better; fewer share the work more evenly. */
-enum { MOST_BLOCKS = 16, RUNS_FOR_EACH_THREAD = 2, NARROWEST_BLOCK = 16 };
+enum { MOST_ROWS = 16 * QG_LANES, NARROWEST_BLOCK = 16 };
 
 /* One thread's. */
 typedef struct {
@@ -135,16 +134,19 @@ QG_CLONES static void add_mean_scores(const qg_replay *replay, size_t keys, cons
 {
     const qg_attention_plan *plan = replay->plan;
     size_t pitch = replay->operands[QG_KEYS].pitch;
-    float fold = plan->log2_scale / qg_softmax_factor(plan), mean_scores[QG_LANES];
+    float fold = plan->log2_scale / qg_softmax_factor(plan);
     for (size_t key = 0; key < keys; key++) {
-        for (size_t i = 0; i < block->mean_count; i++)
-            mean_scores[i] = qg_mean_score(&plan->kernel, block->means[i], work->plain_keys + key * pitch,
-                                           replay->problem->dim);
+        alignas(64) qg_lanes mean_scores = {0};
+        for (size_t i = 0; i < block->mean_count; i++) {
+            float score = qg_mean_score(&plan->kernel, block->means[i], work->plain_keys + key * pitch, replay->problem->dim);
+#pragma omp simd
+            for (size_t lane = 0; lane < QG_LANES; lane++)
+                mean_scores[lane] = qg_choose(block->mean_of[lane] == (int32_t)i, score, mean_scores[lane]);
+        }
         float *scores = work->scores[key], key_decode = work->key_decodes[key];
 #pragma omp simd
         for (size_t lane = 0; lane < QG_LANES; lane++)
-            scores[lane] = qg_add_mean_score(scores[lane], mean_scores[block->mean_of[lane]],
-                                             block->lanes.decode[lane] * key_decode, fold);
+            scores[lane] = qg_add_mean_score(scores[lane], mean_scores[lane], block->lanes.decode[lane] * key_decode, fold);
     }
 }
 
@@ -228,18 +230,9 @@ static void attend(const qg_replay *replay, qg_row_run run, workspace *work)
         qg_finish_block(replay, &work->blocks[i]);
 }
 
-static size_t choose_blocks(const qg_context *context, const qg_attention_problem *problem)
-{
-    size_t of_head = qg_divide_up(qg_rows_of_kv_head(problem), QG_LANES);
-    size_t wanted_runs = context->threads > 1 ? RUNS_FOR_EACH_THREAD * context->threads : 1;
-    size_t runs_of_head = qg_max_size(qg_divide_up(of_head, MOST_BLOCKS),
-                                      qg_divide_up(wanted_runs, problem->batches * problem->kv_heads));
-    return qg_divide_up(of_head, runs_of_head);
-}
-
 static qg_status run_team(qg_context *context, const qg_replay *replay, qg_weight_counts *counts)
 {
-    size_t blocks = choose_blocks(context, replay->problem),
+    size_t blocks = qg_run_length(replay->problem, context->threads, QG_LANES, MOST_ROWS) / QG_LANES,
            runs = qg_count_runs(replay->problem, blocks * QG_LANES);
     int team = qg_team_size(context, runs);
     workspace *workspaces = qg_allocate(context, (size_t)team, sizeof *workspaces);

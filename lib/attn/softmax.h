@@ -40,6 +40,9 @@ QG_INLINE float qg_mean_score(const qg_kernel_plan *kernel, const float *mean, c
 {
     float sums[16] = {0};
     for (size_t first = 0; first < dim; first += 16)
+#ifndef __CUDACC__
+#pragma omp simd
+#endif
         for (size_t i = 0; i < 16; i++)
             sums[i] = fmaf(mean[first + i], key[first + i], sums[i]);
     for (size_t i = 0; i < 4; i++)

@@ -1,7 +1,8 @@
-/* The replay against FlashAttention-3 and SageAttention2 on an H100. */
+/* The replay, and --explain, against FlashAttention-3 and SageAttention2 on an H100. */
 #include "tests/support/recordings.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static const struct {
     const char *dataset, *recipe;
@@ -13,6 +14,16 @@ typedef struct {
     qg_context *context;
     size_t outputs;
 } tally;
+
+static void check_explanation(qg_context *context, const qg_tensor inputs[3], const qg_tensor *recorded,
+                              const qg_attention_options *options, const char *recipe)
+{
+    qg_explanation explanation;
+    assert_ok(context, qg_explain_attention(context, &inputs[0], &inputs[1], &inputs[2], recorded, options, NULL, 0, &explanation));
+    assert_true(explanation.verdict == QG_VERDICT_EXACT || explanation.verdict == QG_VERDICT_CLOSE);
+    assert_string_equal(explanation.best.settings + strlen("--recipe "), recipe);
+    assert_string_equal(explanation.best.mistake, "");
+}
 
 static void check_case(void *user, hid_t group, const char *name)
 {
@@ -34,6 +45,7 @@ static void check_case(void *user, hid_t group, const char *name)
         assert_int_equal(metrics.non_finite, 0);
         assert_true(metrics.identical >= kernels[i].least_identical);
         assert_int_equal(run.provenance.evidence, QG_EVIDENCE_RECORDINGS);
+        check_explanation(context, (qg_tensor[]){q, k, v}, &recorded, &options, kernels[i].recipe);
         checked->outputs++;
         qg_tensor_free(&recorded);
         qg_tensor_free(&replayed);
