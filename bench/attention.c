@@ -1,5 +1,5 @@
-/* Attention on the CPU: `fake` beside sgemm, and `real` beside its chip model's product, for the same number of
- * multiply-adds on one thread. */
+/* Attention on the CPU: `fake` beside sgemm, and `real` beside its chip model's product, for the same number
+ * of multiply-adds on one thread. */
 #include "bench/support/timing.h"
 #include "fakequant/blas.h"
 
@@ -35,8 +35,8 @@ enum { PRODUCT_SIDE = 1024 };
 static void run_fake(void *user)
 {
     attention_job *job = user;
-    bench_require(job->context, qg_fake_attention(job->context, &job->q, &job->k, &job->v, &job->recipe, QG_BF16,
-                                                  &job->options, &job->output, NULL));
+    bench_require(job->context, qg_fake_attention(job->context, &job->q, &job->k, &job->v, &job->recipe,
+                                                  QG_BF16, &job->options, &job->output, NULL));
 }
 
 static void run_real(void *user)
@@ -61,8 +61,8 @@ static void run_model(void *user)
 {
     product_job *job = user;
     for (product *half = job->halves; half < job->halves + 2; half++)
-        bench_require(job->context,
-                      qg_real_product(job->context, &half->x_codes, &half->w_codes, &job->options, &half->y, NULL));
+        bench_require(job->context, qg_real_product(job->context, &half->x_codes, &half->w_codes,
+                                                    &job->options, &half->y, NULL));
 }
 
 static qg_tensor normal(qg_context *context, uint64_t stream, qg_type type, qg_shape shape)
@@ -93,15 +93,17 @@ typedef struct {
 static void measure(qg_context *context, const char *name, const contest *entry, attention_shape shape)
 {
     qg_shape kv_shape = {4, {1, shape.keys, shape.heads, shape.dim}};
-    attention_job job = {context, normal(context, 0, QG_BF16, (qg_shape){4, {1, shape.queries, shape.heads, shape.dim}}),
-                         normal(context, 1, QG_BF16, kv_shape), normal(context, 2, QG_BF16, kv_shape),
-                         .options.causal = shape.causal};
+    attention_job job = {
+        context, normal(context, 0, QG_BF16, (qg_shape){4, {1, shape.queries, shape.heads, shape.dim}}),
+        normal(context, 1, QG_BF16, kv_shape), normal(context, 2, QG_BF16, kv_shape),
+        .options.causal = shape.causal};
     bench_require(context, qg_recipe_parse(context, entry->recipe, &job.recipe));
     size_t pairs = shape.queries * shape.keys - (shape.causal ? shape.queries * (shape.queries - 1) / 2 : 0);
     size_t work = shape.heads * pairs * shape.dim, rows = work / PRODUCT_SIDE / PRODUCT_SIDE;
-    product_job yardstick = {context,
-                             {make_product(context, entry->formats[0], rows), make_product(context, entry->formats[1], rows)},
-                             {.accumulation = QG_ACCUMULATE_FAST}};
+    product_job yardstick = {
+        context,
+        {make_product(context, entry->formats[0], rows), make_product(context, entry->formats[1], rows)},
+        {.accumulation = QG_ACCUMULATE_FAST}};
     if (entry->chip)
         bench_require(context, qg_chip_parse(context, entry->chip, &yardstick.options.chip));
     bench_seconds seconds = bench_beside((bench_job){entry->chip ? run_real : run_fake, &job},
@@ -124,13 +126,15 @@ static void measure(qg_context *context, const char *name, const contest *entry,
 
 int main(int argc, char **argv)
 {
-    static const attention_shape shapes[] = {
-        {1, 2048, 4096, 128, false}, {1, 4099, 4099, 128, true}, {2, 2051, 4099, 64, false}, {1, 2048, 2048, 256, false}};
+    static const attention_shape shapes[] = {{1, 2048, 4096, 128, false},
+                                             {1, 4099, 4099, 128, true},
+                                             {2, 2051, 4099, 64, false},
+                                             {1, 2048, 2048, 256, false}};
     static const contest contests[] = {
-        {"fa3-e4m3", NULL, {"f32", "f32"}},       {"fa3-e4m3", "h100", {"e4m3", "e4m3"}},
-        {"fa3-bf16", "h100", {"bf16", "bf16"}},   {"fa4-e4m3", "b200", {"e4m3", "e4m3"}},
-        {"fa4-nvfp4", "b200", {"nvfp4", "bf16"}}, {"lite-int8", "h100", {"int8", "bf16"}},
-        {"sage2", "h100", {"int8", "e4m3"}},      {"sage3", "rtx5090", {"nvfp4", "nvfp4"}},
+        {"fa3-e4m3", NULL, {"f32", "f32"}},         {"fa3-e4m3", "h100", {"e4m3", "e4m3"}},
+        {"fa3-bf16", "h100", {"bf16", "bf16"}},     {"fa4-e4m3", "b200", {"e4m3", "e4m3"}},
+        {"fa4-nvfp4", "b200", {"nvfp4", "bf16"}},   {"lite-int8", "h100", {"int8", "bf16"}},
+        {"sage2", "h100", {"int8", "e4m3"}},        {"sage3", "rtx5090", {"nvfp4", "nvfp4"}},
         {"quantgap-int8", "h100", {"int8", "int8"}}};
     qg_context *context = qg_context_create();
     bench_require(context, qg_set_threads(context, 1));

@@ -133,9 +133,9 @@ static void compare(destination *to, attention_inputs *inputs)
 {
     for (const qg_recipe *recipe = recipes; recipe < recipes + recipe_count; recipe++) {
         attention_outcome result = {inputs, recipe, types[given.fake_type],
-                          .name = given.chips.count > 1
-                                      ? format_text("%s on %s", recipe->spec, recipe->chip.spec)
-                                      : format_text("%s", recipe->spec)};
+                                    .name = given.chips.count > 1
+                                                ? format_text("%s on %s", recipe->spec, recipe->chip.spec)
+                                                : format_text("%s", recipe->spec)};
         progress_step(to->layer ? to->layer : result.name, work_of(&inputs->sizes));
         check_about(to->layer, qg_compare_attention(run.context, &inputs->q, &inputs->k, &inputs->v, recipe,
                                                     result.fake_type, &inputs->options, &inputs->reference,
@@ -159,7 +159,8 @@ static attention_inputs read_inputs(void)
     run_input found[] = {run_operand(given.q, Q), run_operand(given.k, K), run_operand(given.v, V)};
     const char *sources[] = {given.q, given.k, given.v};
     qg_attention_sizes sizes;
-    check(qg_size_attention(run.context, &found[Q].entry->shape, &found[K].entry->shape, &found[V].entry->shape, &settings, &sizes));
+    check(qg_size_attention(run.context, &found[Q].entry->shape, &found[K].entry->shape,
+                            &found[V].entry->shape, &settings, &sizes));
     for (size_t i = 0; i < COUNT_OF(found); i++)
         run_note("%c: %s, %s, from %s", "QKV"[i], qg_describe_shape(&found[i].entry->shape).text,
                  found[i].entry->stored, sources[i]);
@@ -188,9 +189,8 @@ static table study_attention(void)
         run_show(&to.results, "recipe chip max_abs mean_abs rmse cosine sqnr_db gain", real_rows);
     }
     run_plot(&(plot){PLOT_LINES, "Real attention against the reference", .position = "place",
-                     .value = "error",
-                     .value_label = "relative error (2-norm)", .series = "setting", .panel = "panel",
-                     .log_value = true},
+                     .value = "error", .value_label = "relative error (2-norm)", .series = "setting",
+                     .panel = "panel", .log_value = true},
              &to.places);
     table_free(&to.places);
     return to.results;
@@ -202,7 +202,8 @@ static bool is_marked_causal(const capture *model, const char *layer)
     size_t length = strlen(layer);
     for (size_t i = 0; i < qg_source_count(model->source); i++) {
         const char *name = qg_source_entry_at(model->source, i)->name;
-        if (strncmp(name, layer, length) == 0 && (strcmp(name + length, ".causal") == 0 || strcmp(name + length, "/causal") == 0))
+        if (strncmp(name, layer, length) == 0 &&
+            (strcmp(name + length, ".causal") == 0 || strcmp(name + length, "/causal") == 0))
             return true;
     }
     return false;
@@ -214,8 +215,9 @@ static attention_inputs describe_layer(const capture *model, size_t layer)
     const char *name = model->layers[layer].name;
     attention_inputs inputs = {.options = settings};
     inputs.options.causal |= is_marked_causal(model, name);
-    check_about(name, qg_size_attention(run.context, capture_shape(model, layer, Q), capture_shape(model, layer, K),
-                                        capture_shape(model, layer, V), &inputs.options, &inputs.sizes));
+    check_about(name,
+                qg_size_attention(run.context, capture_shape(model, layer, Q), capture_shape(model, layer, K),
+                                  capture_shape(model, layer, V), &inputs.options, &inputs.sizes));
     return inputs;
 }
 

@@ -18,7 +18,8 @@ void show_attention_outcome(const attention_outcome *result);
 /* Adds rows of setting, panel ("head" or "query position"), place and error. */
 void add_attention_places(table *places, const attention_outcome *result);
 
-/* dump_attention(), and the inputs, the log-sum-exp, the counts of P and the errors by head and by position. */
+/* dump_attention(), and the inputs, the log-sum-exp, the counts of P and the errors by head and by position.
+ */
 void dump_attention_outcome(qg_group *parent, const attention_outcome *result);
 
 /* Warns if outputs are NaN or Inf. `layer` may be NULL. */

@@ -65,8 +65,8 @@ static void free_tensors(qg_tensor *tensors, size_t count)
 }
 
 qg_status qg_run_attention(qg_context *context, const qg_attention_problem *problem,
-                               const qg_attention_plan *plan, const qg_attention_tensors *tensors,
-                               qg_attention_run *run)
+                           const qg_attention_plan *plan, const qg_attention_tensors *tensors,
+                           qg_attention_run *run)
 {
     if (!qg_count(&problem->out_shape))
         return QG_OK;
@@ -128,8 +128,9 @@ static qg_status dequantize_through_host(qg_context *context, const qg_attention
     return status;
 }
 
-qg_status qg_run_fake_attention(qg_context *context, const qg_attention_problem *problem, const qg_recipe *recipe,
-                                qg_type fake_type, const qg_attention_tensors *tensors)
+qg_status qg_run_fake_attention(qg_context *context, const qg_attention_problem *problem,
+                                const qg_recipe *recipe, qg_type fake_type,
+                                const qg_attention_tensors *tensors)
 {
     qg_attention_plan plan;
     qg_recipe without_chip = *recipe;
@@ -140,8 +141,9 @@ qg_status qg_run_fake_attention(qg_context *context, const qg_attention_problem 
     qg_tensor fake[INPUTS] = {{0}};
     qg_status status = dequantize_through_host(context, problem, &plan, tensors, fake_type, fake);
     if (status == QG_OK)
-        status = qg_run_attention(context, problem, NULL,
-                               &(qg_attention_tensors){&fake[0], &fake[1], &fake[2], tensors->output, tensors->lse}, NULL);
+        status = qg_run_attention(
+            context, problem, NULL,
+            &(qg_attention_tensors){&fake[0], &fake[1], &fake[2], tensors->output, tensors->lse}, NULL);
     free_tensors(fake, INPUTS);
     return status;
 }
@@ -153,5 +155,6 @@ qg_status qg_fake_attention(qg_context *context, const qg_tensor *q, const qg_te
     qg_attention_problem problem;
     QG_TRY(qg_attention_problem_make(context, q, k, v, options, &problem));
     QG_TRY(prepare_outputs(context, &problem, q->memory, recipe->out_type, QG_F32, output, lse));
-    return qg_run_fake_attention(context, &problem, recipe, fake_type, &(qg_attention_tensors){q, k, v, output, lse});
+    return qg_run_fake_attention(context, &problem, recipe, fake_type,
+                                 &(qg_attention_tensors){q, k, v, output, lse});
 }

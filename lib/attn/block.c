@@ -76,8 +76,8 @@ typedef struct {
     float bias, sum, output[QG_MAX_HEAD_DIM];
 } row_result;
 
-QG_CLONES static void normalize(const qg_replay *replay, const qg_query_block *block, size_t lane, const float *decodes,
-                      row_result *result)
+QG_CLONES static void normalize(const qg_replay *replay, const qg_query_block *block, size_t lane,
+                                const float *decodes, row_result *result)
 {
     const qg_kernel_plan *kernel = &replay->plan->kernel;
     const qg_attention_operand *v = &replay->operands[QG_VALUES];
@@ -101,7 +101,7 @@ QG_CLONES static void normalize(const qg_replay *replay, const qg_query_block *b
 }
 
 QG_CLONES static void merge_first_key(const qg_replay *replay, const qg_query_block *block, size_t lane,
-                            row_result *result)
+                                      row_result *result)
 {
     qg_key_range keys = qg_visible_keys(replay->problem, block->rows[lane].query);
     if (keys.begin > 0 || keys.end == 0)

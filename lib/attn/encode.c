@@ -59,7 +59,8 @@ void qg_load_tokens(const qg_attention_operand *operand, qg_token_run run, float
 {
     size_t dim = operand->dim, pitch = operand->pitch;
     for (size_t i = 0; i < run.count; i++) {
-        qg_prefetch_token(operand->tensor, operand->strides, run.batch, run.head, run.first + i, operand->tokens);
+        qg_prefetch_token(operand->tensor, operand->strides, run.batch, run.head, run.first + i,
+                          operand->tokens);
         qg_load_floats(operand->tensor, qg_token_offset(operand->strides, run.batch, run.head, run.first + i),
                        dim, values + i * pitch);
         if (pitch > dim)
@@ -91,13 +92,16 @@ void qg_smooth_tokens(const qg_attention_operand *operand, qg_token_run run, flo
 typedef float eight_floats __attribute__((vector_size(32), may_alias, aligned(4)));
 
 /* Within eight channels, the exchange is a shuffle and the difference a change of sign. */
-#define SHORT_BUTTERFLIES(x, span) \
-    ((eight_floats){(x)[0 ^ (span)], (x)[1 ^ (span)], (x)[2 ^ (span)], (x)[3 ^ (span)], (x)[4 ^ (span)], (x)[5 ^ (span)], (x)[6 ^ (span)], (x)[7 ^ (span)]} + (x) * signs[(span) / 2])
+#define SHORT_BUTTERFLIES(x, span)                                                                           \
+    ((eight_floats){(x)[0 ^ (span)], (x)[1 ^ (span)], (x)[2 ^ (span)], (x)[3 ^ (span)], (x)[4 ^ (span)],     \
+                    (x)[5 ^ (span)], (x)[6 ^ (span)], (x)[7 ^ (span)]} +                                     \
+     (x)*signs[(span) / 2])
 
 /* On `count` values, a multiple of VECTOR, in groups of `width`. */
 QG_CLONES static void butterflies(size_t width, size_t count, float *values)
 {
-    const eight_floats signs[] = {{1, -1, 1, -1, 1, -1, 1, -1}, {1, 1, -1, -1, 1, 1, -1, -1}, {1, 1, 1, 1, -1, -1, -1, -1}};
+    const eight_floats signs[] = {
+        {1, -1, 1, -1, 1, -1, 1, -1}, {1, 1, -1, -1, 1, 1, -1, -1}, {1, 1, 1, 1, -1, -1, -1, -1}};
     eight_floats *vectors = (eight_floats *)values;
     for (size_t i = 0; i < count / 8; i++) {
         eight_floats x = vectors[i];

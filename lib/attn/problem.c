@@ -135,14 +135,21 @@ qg_status qg_attention_problem_make(qg_context *context, const qg_tensor *q, con
     return read_shapes(context, &q->shape, &k->shape, &v->shape, options, problem);
 }
 
+/* The sum of qg_clamp_key(key) over all keys before `end`. */
+static double sum_of_clamped(int64_t end, size_t keys)
+{
+    double rising = (double)qg_clamp_key(end, keys);
+    return rising * (rising - 1) / 2 + fmax((double)end - (double)keys, 0) * (double)keys;
+}
+
 double qg_visible_pairs(const qg_attention_problem *problem)
 {
-    double pairs = 0;
-    for (size_t row = 0; row < problem->rows; row++) {
-        qg_key_range keys = qg_visible_keys(problem, qg_query_of_row(problem->queries, problem->rows, row));
-        pairs += (double)(keys.end - keys.begin);
-    }
-    return pairs * (double)problem->batches * (double)problem->heads;
+    int64_t queries = (int64_t)problem->queries, first = problem->first_key, end = problem->last_key + 1;
+    size_t keys = problem->keys;
+    double pairs = (sum_of_clamped(end + queries, keys) - sum_of_clamped(end, keys)) -
+                   (sum_of_clamped(first + queries, keys) - sum_of_clamped(first, keys));
+    double share = queries ? (double)problem->rows / (double)queries : 0;
+    return pairs * share * (double)problem->batches * (double)problem->heads;
 }
 
 qg_status qg_size_attention(qg_context *context, const qg_shape *q, const qg_shape *k, const qg_shape *v,

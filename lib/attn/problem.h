@@ -14,7 +14,7 @@ typedef enum { QG_MASK_NONE, QG_MASK_CAUSAL, QG_MASK_WINDOW, QG_MASK_KINDS } qg_
 
 typedef struct {
     size_t batches, heads, kv_heads, queries, keys, dim;
-    size_t rows; /* the queries computed for each head: all of them, or a sample */
+    size_t rows;                  /* the queries computed for each head: all of them, or a sample */
     size_t part_first, part_rows; /* the CPU can be asked for only these of them; otherwise 0 and `rows` */
     qg_strides q, kv, out;
     qg_shape out_shape, lse_shape; /* the log-sum-exp is [batches, heads, rows] */
@@ -33,7 +33,7 @@ QG_INTERNAL qg_status qg_attention_problem_make(qg_context *context, const qg_te
 size_t qg_token_axis(size_t rank, qg_attention_layout layout);
 size_t qg_head_axis(size_t rank, qg_attention_layout layout);
 
-/* The query and key pairs that the mask lets through, over all batches, heads and computed rows. */
+/* The query and key pairs that the mask lets through, over all batches and heads; of a sample, its share. */
 QG_INTERNAL double qg_visible_pairs(const qg_attention_problem *problem);
 
 QG_INLINE size_t qg_token_offset(qg_strides strides, size_t batch, size_t head, size_t token)

@@ -10,7 +10,8 @@ qg_status qg_cpu_reference_attention(qg_context *context, const qg_attention_pro
                                      const qg_attention_tensors *tensors)
 {
     const qg_reference_loop *loop = QG_CHOOSE_FOR_ISA(context->isa, qg_reference_loop_for);
-    size_t length = qg_run_length(problem, context->threads, QG_FEWEST_REFERENCE_ROWS, QG_MOST_REFERENCE_ROWS);
+    size_t length =
+        qg_run_length(problem, context->threads, QG_FEWEST_REFERENCE_ROWS, QG_MOST_REFERENCE_ROWS);
     size_t runs = qg_count_runs(problem, length);
     int team = qg_team_size(context, runs);
     char *workspaces = qg_allocate(context, (size_t)team, loop->workspace_bytes);

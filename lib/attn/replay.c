@@ -138,7 +138,8 @@ QG_CLONES static void add_mean_scores(const qg_replay *replay, size_t keys, cons
     for (size_t key = 0; key < keys; key++) {
         alignas(64) qg_lanes mean_scores = {0};
         for (size_t i = 0; i < block->mean_count; i++) {
-            float score = qg_mean_score(&plan->kernel, block->means[i], work->plain_keys + key * pitch, replay->problem->dim);
+            float score = qg_mean_score(&plan->kernel, block->means[i], work->plain_keys + key * pitch,
+                                        replay->problem->dim);
 #pragma omp simd
             for (size_t lane = 0; lane < QG_LANES; lane++)
                 mean_scores[lane] = qg_choose(block->mean_of[lane] == (int32_t)i, score, mean_scores[lane]);
@@ -146,7 +147,8 @@ QG_CLONES static void add_mean_scores(const qg_replay *replay, size_t keys, cons
         float *scores = work->scores[key], key_decode = work->key_decodes[key];
 #pragma omp simd
         for (size_t lane = 0; lane < QG_LANES; lane++)
-            scores[lane] = qg_add_mean_score(scores[lane], mean_scores[lane], block->lanes.decode[lane] * key_decode, fold);
+            scores[lane] = qg_add_mean_score(scores[lane], mean_scores[lane],
+                                             block->lanes.decode[lane] * key_decode, fold);
     }
 }
 

@@ -20,12 +20,13 @@ QG_INLINE size_t qg_rows_of_kv_head(const qg_attention_problem *problem)
     return problem->part_rows * (problem->heads / problem->kv_heads);
 }
 
-/* A multiple of `step`, up to `most`. Longer runs repay the loading of each tile better; shorter ones share the work
- * more evenly. */
+/* A multiple of `step`, up to `most`. Longer runs repay the loading of each tile better; shorter ones share
+ * the work more evenly. */
 QG_INLINE size_t qg_run_length(const qg_attention_problem *problem, size_t threads, size_t step, size_t most)
 {
     size_t rows = qg_rows_of_kv_head(problem), wanted = threads > 1 ? 2 * threads : 1;
-    size_t runs = qg_max_size(qg_divide_up(rows, most), qg_divide_up(wanted, problem->batches * problem->kv_heads));
+    size_t runs =
+        qg_max_size(qg_divide_up(rows, most), qg_divide_up(wanted, problem->batches * problem->kv_heads));
     return qg_round_up(qg_divide_up(rows, runs), step);
 }
 
@@ -62,8 +63,8 @@ QG_INLINE qg_key_range qg_keys_of_run(const qg_attention_problem *problem, qg_ro
 
 /* Fetches a token some way after this one. A head's tokens may lie pages apart, where the processor's own
  * prefetching does not follow. */
-QG_INLINE void qg_prefetch_token(const qg_tensor *tensor, qg_strides strides, size_t batch, size_t head, size_t token,
-                                 size_t tokens)
+QG_INLINE void qg_prefetch_token(const qg_tensor *tensor, qg_strides strides, size_t batch, size_t head,
+                                 size_t token, size_t tokens)
 {
     enum { AHEAD = 8, CACHE_LINE = 64 };
     size_t size = qg_type_size(tensor->type), bytes = tensor->shape.sizes[tensor->shape.rank - 1] * size;

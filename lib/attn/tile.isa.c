@@ -137,8 +137,8 @@ QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *
         exponentiate_key(uses, tile, key, lanes, bias);
 }
 
-/* Multiplies a partial sum by `rescale`, unless NULL, as it takes its first column. `block` is 0 unless the weights
- * are codes that still lack their block scales. */
+/* Multiplies a partial sum by `rescale`, unless NULL, as it takes its first column. `block` is 0 unless the
+ * weights are codes that still lack their block scales. */
 static void add_weights(const qg_tile *tile, size_t first, size_t end, size_t block, const float *rescale,
                         qg_lanes *restrict sums)
 {

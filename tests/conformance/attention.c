@@ -19,7 +19,8 @@ static void check_explanation(qg_context *context, const qg_tensor inputs[3], co
                               const qg_attention_options *options, const char *recipe)
 {
     qg_explanation explanation;
-    assert_ok(context, qg_explain_attention(context, &inputs[0], &inputs[1], &inputs[2], recorded, options, NULL, 0, &explanation));
+    assert_ok(context, qg_explain_attention(context, &inputs[0], &inputs[1], &inputs[2], recorded, options,
+                                            NULL, 0, &explanation));
     assert_true(explanation.verdict == QG_VERDICT_EXACT || explanation.verdict == QG_VERDICT_CLOSE);
     assert_string_equal(explanation.best.settings + strlen("--recipe "), recipe);
     assert_string_equal(explanation.best.mistake, "");

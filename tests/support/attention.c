@@ -33,7 +33,8 @@ qg_recipe parsed_recipe(qg_context *context, const char *spec, const char *chip)
 qg_tensor reference_of(qg_context *context, const attention_test *test, qg_tensor *lse)
 {
     qg_tensor output = {0};
-    assert_ok(context, qg_reference_attention(context, &test->q, &test->k, &test->v, &test->options, &output, lse));
+    assert_ok(context,
+              qg_reference_attention(context, &test->q, &test->k, &test->v, &test->options, &output, lse));
     return output;
 }
 
@@ -43,8 +44,8 @@ qg_tensor real_of(qg_context *context, const attention_test *test, const char *s
     qg_recipe recipe = parsed_recipe(context, spec, chip);
     recipe.out_type = QG_F32;
     qg_tensor output = {0};
-    assert_ok(context,
-              qg_real_attention(context, &test->q, &test->k, &test->v, &recipe, &test->options, &output, lse, run));
+    assert_ok(context, qg_real_attention(context, &test->q, &test->k, &test->v, &recipe, &test->options,
+                                         &output, lse, run));
     return output;
 }
 
@@ -57,7 +58,8 @@ qg_metrics metrics_of(qg_context *context, const qg_tensor *values, const qg_ten
 
 qg_metrics error_of(qg_context *context, const attention_test *test, const char *spec)
 {
-    qg_tensor reference = reference_of(context, test, NULL), real = real_of(context, test, spec, NULL, NULL, NULL);
+    qg_tensor reference = reference_of(context, test, NULL),
+              real = real_of(context, test, spec, NULL, NULL, NULL);
     qg_metrics metrics = metrics_of(context, &real, &reference);
     free_tensors(&reference, &real);
     return metrics;

@@ -1,6 +1,6 @@
 /* Shapes, masks and layouts, for the reference and for every recipe. */
-#include "core/context.h"
 #include "tests/support/attention.h"
+#include "core/context.h"
 
 #include <math.h>
 
@@ -27,11 +27,13 @@ static bool sees(const struct shape_case *shape, size_t query, size_t key)
         ahead -= (double)shape->extent.keys - (double)shape->extent.queries;
     if (options->causal && ahead > 0)
         return false;
-    return !options->windowed || (-ahead <= (double)options->window_left && ahead <= (double)options->window_right);
+    return !options->windowed ||
+           (-ahead <= (double)options->window_left && ahead <= (double)options->window_right);
 }
 
 /* One row by the definition. Normal inputs need no maximum taken out. Returns the log-sum-exp. */
-static double plain_row(const struct shape_case *shape, const attention_test *test, size_t row, double *output)
+static double plain_row(const struct shape_case *shape, const attention_test *test, size_t row,
+                        double *output)
 {
     attention_extent e = shape->extent;
     size_t head = row % e.heads, query = row / e.heads % e.queries, batch = row / e.heads / e.queries;
@@ -85,7 +87,8 @@ static void the_reference_follows_the_definition(void **state)
         qg_isa best = context->isa;
         for (context->isa = QG_ISA_PORTABLE; context->isa < best; context->isa++) {
             qg_tensor again = reference_of(context, &test, NULL);
-            assert_within(metrics_of(context, &again, &output).max_abs, 0, context->isa == QG_ISA_AVX2 ? 0 : 1e-13);
+            assert_within(metrics_of(context, &again, &output).max_abs, 0,
+                          context->isa == QG_ISA_AVX2 ? 0 : 1e-13);
             qg_tensor_free(&again);
         }
         free_tensors(&output, &lse);
@@ -100,7 +103,8 @@ static void assert_near_reference(qg_context *context, const attention_test *tes
     qg_tensor lse = {0}, real = real_of(context, test, spec, chip, &lse, NULL);
     qg_metrics error = metrics_of(context, &real, &reference);
     if (error.non_finite || !(error.relative_norm <= bound))
-        fail_msg("%s on %s: relative error %g", spec, qg_describe_shape(&test->q.shape).text, error.relative_norm);
+        fail_msg("%s on %s: relative error %g", spec, qg_describe_shape(&test->q.shape).text,
+                 error.relative_norm);
     for (size_t i = 0; i < qg_count(&lse.shape); i++)
         assert_close_or_both_minus_infinity(value_at(&lse, i), value_at(&reference_lse, i), lse_bound);
     free_tensors(&reference, &reference_lse, &real, &lse);
@@ -129,8 +133,8 @@ static void unrounded_recipes_give_the_reference(void **state)
 /* Twice the error of four independent roundings to the recipe's narrowest format. */
 static double error_bound(const char *name)
 {
-    return strstr(name, "nvfp4") || strstr(name, "sage3") ? 0.4
-           : strstr(name, "e5m2")                         ? 0.21
+    return strstr(name, "nvfp4") || strstr(name, "sage3")  ? 0.4
+           : strstr(name, "e5m2")                          ? 0.21
            : strstr(name, "e4m3") || strstr(name, "sage2") ? 0.11
            : strstr(name, "int8") || strstr(name, "sage1") ? 0.04
            : strstr(name, "fp16")                          ? 9e-4
@@ -240,13 +244,15 @@ static void an_all_zero_operand_gives_finite_output(void **state)
 
 static void empty_tensors_give_empty_results(void **state)
 {
-    static const attention_extent extents[] = {{0, 3, 3, 1, 1, 8}, {1, 0, 3, 1, 1, 8}, {1, 3, 3, 0, 0, 8}, {1, 3, 3, 0, 1, 8}};
+    static const attention_extent extents[] = {
+        {0, 3, 3, 1, 1, 8}, {1, 0, 3, 1, 1, 8}, {1, 3, 3, 0, 0, 8}, {1, 3, 3, 0, 1, 8}};
     for (size_t i = 0; i < QG_LENGTH(extents); i++) {
         attention_test test = drawn_attention(*state, extents[i], QG_BF16);
         qg_recipe recipe = parsed_recipe(*state, "sage2", NULL);
         qg_tensor reference = {0};
         qg_attention_report report;
-        assert_ok(*state, qg_compare_attention(*state, &test.q, &test.k, &test.v, &recipe, QG_BF16, NULL, &reference, &report));
+        assert_ok(*state, qg_compare_attention(*state, &test.q, &test.k, &test.v, &recipe, QG_BF16, NULL,
+                                               &reference, &report));
         assert_true(qg_same_shape(&report.real.shape, &test.q.shape));
         qg_attention_report_free(&report);
         qg_tensor_free(&reference);
@@ -270,12 +276,15 @@ static void shapes_that_do_not_fit_are_refused(void **state)
     };
     qg_attention_sizes sizes;
     for (size_t i = 0; i < QG_LENGTH(faults); i++)
-        assert_fails(*state, qg_size_attention(*state, &faults[i].q, &faults[i].k, &faults[i].v, NULL, &sizes),
+        assert_fails(*state,
+                     qg_size_attention(*state, &faults[i].q, &faults[i].k, &faults[i].v, NULL, &sizes),
                      QG_BAD_DATA, faults[i].words);
     qg_shape fine = qg_matrix_shape(4, 8);
-    assert_fails(*state, qg_size_attention(*state, &fine, &fine, &fine, &(qg_attention_options){.scale = -1}, &sizes),
+    assert_fails(*state,
+                 qg_size_attention(*state, &fine, &fine, &fine, &(qg_attention_options){.scale = -1}, &sizes),
                  QG_BAD_ARGUMENT, "softmax scale");
-    assert_ok(*state, qg_size_attention(*state, &fine, &fine, &fine, &(qg_attention_options){.causal = true}, &sizes));
+    assert_ok(*state, qg_size_attention(*state, &fine, &fine, &fine, &(qg_attention_options){.causal = true},
+                                        &sizes));
     assert_within(sizes.pairs, 1 + 2 + 3 + 4, 0);
 }
 

@@ -9,8 +9,8 @@ static qg_attention_report compared(qg_context *context, const attention_test *t
     qg_recipe recipe = parsed_recipe(context, spec, NULL);
     qg_tensor reference = {0};
     qg_attention_report report;
-    assert_ok(context, qg_compare_attention(context, &test->q, &test->k, &test->v, &recipe, QG_BF16, &test->options,
-                                            &reference, &report));
+    assert_ok(context, qg_compare_attention(context, &test->q, &test->k, &test->v, &recipe, QG_BF16,
+                                            &test->options, &reference, &report));
     qg_tensor_free(&reference);
     return report;
 }
@@ -38,7 +38,8 @@ static void each_stage_shows_its_own_operand(void **state)
         double whole = report.metrics[QG_ATTENTION_REAL_VS_REFERENCE].relative_norm;
         assert_true(report.rows == 300 && report.stage_rows == QG_MOST_STAGE_ROWS && whole > 0.03);
         for (qg_attention_comparison stage = QG_STAGE_QK; stage < QG_ATTENTION_COMPARISONS; stage++)
-            assert_within(report.metrics[stage].relative_norm, stage == QG_STAGE_QK + i ? whole : 0, 0.1 * whole);
+            assert_within(report.metrics[stage].relative_norm, stage == QG_STAGE_QK + i ? whole : 0,
+                          0.1 * whole);
         qg_attention_report_free(&report);
     }
     free_attention(&test);
@@ -47,7 +48,8 @@ static void each_stage_shows_its_own_operand(void **state)
 static void errors_are_placed_by_head_and_position(void **state)
 {
     enum { QUERIES = 130, HEADS = 3, DIM = 16 };
-    attention_test test = drawn_attention(*state, (attention_extent){1, QUERIES, 40, HEADS, HEADS, DIM}, QG_BF16);
+    attention_test test =
+        drawn_attention(*state, (attention_extent){1, QUERIES, 40, HEADS, HEADS, DIM}, QG_BF16);
     /* One sharp query, whose scores magnify the error of Q and K. */
     for (size_t i = (100 * HEADS + 2) * DIM; i < (100 * HEADS + 3) * DIM; i++)
         set_value(&test.q, i, 4 * value_at(&test.q, i));
@@ -71,8 +73,10 @@ static void inputs_that_are_not_finite_are_refused(void **state)
     qg_recipe recipe = parsed_recipe(*state, "sage2", NULL);
     qg_tensor reference = {0};
     qg_attention_report report;
-    assert_fails(*state, qg_compare_attention(*state, &test.q, &test.k, &test.v, &recipe, QG_BF16, NULL, &reference, &report),
-                 QG_BAD_DATA, "K has NaN or Inf in 1 of");
+    assert_fails(
+        *state,
+        qg_compare_attention(*state, &test.q, &test.k, &test.v, &recipe, QG_BF16, NULL, &reference, &report),
+        QG_BAD_DATA, "K has NaN or Inf in 1 of");
     free_attention(&test);
 }
 
@@ -83,15 +87,17 @@ static qg_explanation explained(qg_context *context, const attention_test *test,
     qg_recipe recipe = parsed_recipe(context, spec, NULL);
     qg_tensor output = {0};
     qg_explanation explanation;
-    assert_ok(context, qg_real_attention(context, &test->q, &test->k, &test->v, &recipe, &used, &output, NULL, NULL));
+    assert_ok(context,
+              qg_real_attention(context, &test->q, &test->k, &test->v, &recipe, &used, &output, NULL, NULL));
     transform_values(&output, gain, 0);
-    assert_ok(context, qg_explain_attention(context, &test->q, &test->k, &test->v, &output, &test->options, NULL, 0,
-                                            &explanation));
+    assert_ok(context, qg_explain_attention(context, &test->q, &test->k, &test->v, &output, &test->options,
+                                            NULL, 0, &explanation));
     qg_tensor_free(&output);
     return explanation;
 }
 
-static void assert_found(qg_explanation explanation, qg_verdict verdict, const char *settings, const char *mistake)
+static void assert_found(qg_explanation explanation, qg_verdict verdict, const char *settings,
+                         const char *mistake)
 {
     if (explanation.verdict != verdict || !strstr(explanation.best.settings, settings) ||
         !strstr(explanation.best.mistake, mistake) || (!*mistake && *explanation.best.mistake))
@@ -105,28 +111,35 @@ static void outputs_are_explained(void **state)
     test.options = causal;
     assert_found(explained(*state, &test, "sage2", causal, 1), QG_VERDICT_EXACT, "sage2", "");
     assert_found(explained(*state, &test, "fa3-e4m3", causal, 1.0635), QG_VERDICT_GAIN, "fa3-e4m3", "");
-    assert_found(explained(*state, &test, "sage2", (qg_attention_options){.causal = true, .top_left = true}, 1),
-                 QG_VERDICT_EXACT, "sage2", "top left");
-    assert_found(explained(*state, &test, "lite-int8", (qg_attention_options){0}, 1), QG_VERDICT_EXACT, "lite-int8",
-                 "mask is missing");
+    assert_found(
+        explained(*state, &test, "sage2", (qg_attention_options){.causal = true, .top_left = true}, 1),
+        QG_VERDICT_EXACT, "sage2", "top left");
+    assert_found(explained(*state, &test, "lite-int8", (qg_attention_options){0}, 1), QG_VERDICT_EXACT,
+                 "lite-int8", "mask is missing");
     qg_attention_options one_more = {.windowed = true, .window_left = SIZE_MAX, .window_right = 1};
-    assert_found(explained(*state, &test, "sage1", one_more, 1), QG_VERDICT_EXACT, "sage1", "one key too many");
+    assert_found(explained(*state, &test, "sage1", one_more, 1), QG_VERDICT_EXACT, "sage1",
+                 "one key too many");
     test.options.rows = 5;
     assert_found(explained(*state, &test, "fa4-nvfp4", causal, 1), QG_VERDICT_EXACT, "fa4-nvfp4", "");
 
     qg_explanation unrelated;
-    assert_ok(*state, qg_explain_attention(*state, &test.q, &test.k, &test.v, &test.q, &causal, NULL, 0, &unrelated));
+    assert_ok(*state,
+              qg_explain_attention(*state, &test.q, &test.k, &test.v, &test.q, &causal, NULL, 0, &unrelated));
     assert_found(unrelated, QG_VERDICT_NONE, "", "");
-    assert_fails(*state, qg_explain_attention(*state, &test.q, &test.k, &test.v, &test.k, &causal, NULL, 0, &unrelated),
-                 QG_BAD_DATA, "Q's shape");
+    assert_fails(
+        *state,
+        qg_explain_attention(*state, &test.q, &test.k, &test.v, &test.k, &causal, NULL, 0, &unrelated),
+        QG_BAD_DATA, "Q's shape");
     free_attention(&test);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CONTEXT_TEST(the_adder_alone_explains_an_offset_in_v), CONTEXT_TEST(each_stage_shows_its_own_operand),
-        CONTEXT_TEST(errors_are_placed_by_head_and_position),  CONTEXT_TEST(inputs_that_are_not_finite_are_refused),
+        CONTEXT_TEST(the_adder_alone_explains_an_offset_in_v),
+        CONTEXT_TEST(each_stage_shows_its_own_operand),
+        CONTEXT_TEST(errors_are_placed_by_head_and_position),
+        CONTEXT_TEST(inputs_that_are_not_finite_are_refused),
         CONTEXT_TEST(outputs_are_explained),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

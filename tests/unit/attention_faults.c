@@ -1,5 +1,5 @@
-/* Faults that users reported against real kernels. Where a recipe can express the cause, the symptom must appear;
- * the defaults must give the right value. */
+/* Faults that users reported against real kernels. Where a recipe can express the cause, the symptom must
+ * appear; the defaults must give the right value. */
 #include "core/bits.h"
 #include "tests/support/attention.h"
 
@@ -14,7 +14,8 @@ static double first_output(qg_context *context, const attention_test *test, cons
 }
 
 /* One query. The last key's logit is 0 and its V is `hot_value`; the others' are `cold_logit` and 1. */
-static attention_test one_hot_key(qg_context *context, size_t keys, size_t dim, double cold_logit, double hot_value)
+static attention_test one_hot_key(qg_context *context, size_t keys, size_t dim, double cold_logit,
+                                  double hot_value)
 {
     attention_test test = drawn_attention(context, (attention_extent){1, 1, keys, 1, 1, dim}, QG_BF16);
     transform_values(&test.q, 0, 0);
@@ -88,8 +89,8 @@ static void underflow_biases_the_output_but_not_the_log_sum_exp(void **state)
     free_attention(&test);
 }
 
-/* ROCm/aiter pull 5642. V is the identity, so the output is P; the offset puts P's mean at 1 / 256, as normalizing
- * would. Steps of 2^-9 then leave 1 / (2 sqrt(12)) = 14.4%. */
+/* ROCm/aiter pull 5642. V is the identity, so the output is P; the offset puts P's mean at 1 / 256, as
+ * normalizing would. Steps of 2^-9 then leave 1 / (2 sqrt(12)) = 14.4%. */
 static void normalized_weights_land_in_subnormals(void **state)
 {
     enum { KEYS = 256 };
@@ -108,7 +109,8 @@ static void a_row_with_no_key_gives_zeros(void **state)
 {
     enum { QUERIES = 5, DIM = 32 };
     for (size_t keys = 0; keys <= 2; keys += 2) {
-        attention_test test = drawn_attention(*state, (attention_extent){1, QUERIES, keys, 1, 1, DIM}, QG_BF16);
+        attention_test test =
+            drawn_attention(*state, (attention_extent){1, QUERIES, keys, 1, 1, DIM}, QG_BF16);
         for (size_t i = 0; qg_recipe_name(i); i++) {
             qg_recipe recipe = parsed_recipe(*state, qg_recipe_name(i), NULL);
             float stale[QUERIES * DIM], zeros[QUERIES * DIM] = {0};
@@ -116,8 +118,10 @@ static void a_row_with_no_key_gives_zeros(void **state)
                 memset(stale, 0xFF, sizeof stale);
                 qg_tensor output = {stale, QG_F32, .shape = test.q.shape}, lse = {0};
                 qg_attention_options causal = {.causal = true};
-                assert_ok(*state, fake ? qg_fake_attention(*state, &test.q, &test.k, &test.v, &recipe, QG_BF16, &causal, &output, &lse)
-                                       : qg_real_attention(*state, &test.q, &test.k, &test.v, &recipe, &causal, &output, &lse, NULL));
+                assert_ok(*state, fake ? qg_fake_attention(*state, &test.q, &test.k, &test.v, &recipe,
+                                                           QG_BF16, &causal, &output, &lse)
+                                       : qg_real_attention(*state, &test.q, &test.k, &test.v, &recipe,
+                                                           &causal, &output, &lse, NULL));
                 assert_same_floats(recipe.spec, stale, zeros, (QUERIES - keys) * DIM);
                 assert_true(value_at(&lse, 0) == -INFINITY);
                 qg_tensor_free(&lse);
@@ -192,7 +196,8 @@ static void a_cubic_on_unmasked_tiles_parts_decoding_from_prefill(void **state)
 static void very_long_sequences_stay_accurate(void **state)
 {
     attention_test test = drawn_attention(*state, (attention_extent){1, 4, 170000, 1, 1, 8}, QG_BF16);
-    qg_tensor reference = reference_of(*state, &test, NULL), real = real_of(*state, &test, "sage2", "rtx5090", NULL, NULL);
+    qg_tensor reference = reference_of(*state, &test, NULL),
+              real = real_of(*state, &test, "sage2", "rtx5090", NULL, NULL);
     assert_true(metrics_of(*state, &real, &reference).cosine > 0.995);
     free_tensors(&reference, &real);
     free_attention(&test);
