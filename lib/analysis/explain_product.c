@@ -9,8 +9,8 @@
 enum { SAMPLE_ROWS = 16, SAMPLE_COLUMNS = 32, MOST_METHODS = 64 };
 
 /* cuBLASLt splits K like this when the output is small. */
-static const char *const split_chips[] = {"h100:splitk=2", "h100:splitk=3", "h100:splitk=4",
-                                          "h100:splitk=8", "h100:splitk=16"};
+static const char *const split_chips[] = {"h100:splitk=2", "h100:splitk=3", "h100:splitk=4", "h100:splitk=8",
+                                          "h100:splitk=16"};
 
 typedef struct {
     bool fake;
