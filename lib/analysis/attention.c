@@ -38,6 +38,19 @@ typedef struct {
     qg_attention_plan plan;
 } study;
 
+/* The reference, fake and real share the caller's progress bar equally. The stages are short, and silent. */
+typedef struct {
+    qg_progress_function *report;
+    void *user;
+    size_t passes_done;
+} progress;
+
+static void relay_progress(void *user, size_t done, size_t total)
+{
+    const progress *bar = user;
+    bar->report(bar->user, bar->passes_done * total + done, 3 * total);
+}
+
 static qg_status require_finite(const study *job)
 {
     const qg_tensor *inputs[] = {job->q, job->k, job->v};
@@ -124,6 +137,7 @@ static qg_status run_real_and_stages(study job, const qg_tensor *reference, qg_t
                              shared ? &results[UNROUNDED] : &report->real, &report->lse, &report->run));
     if (shared)
         QG_TRY(qg_tensor_convert(job.context, &results[UNROUNDED], job.recipe->out_type, &report->real));
+    qg_set_progress(job.context, NULL, NULL);
     job.options.rows = report->stage_rows;
     QG_TRY(qg_attention_problem_make(job.context, job.q, job.k, job.v, &job.options, &job.problem));
     return measure_stages(&job, results, report);
@@ -146,10 +160,34 @@ static qg_status measure_places(const study *job, const qg_tensor *reference, qg
                              report->by_position);
 }
 
-qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,
-                               const qg_tensor *v, const qg_recipe *recipe, qg_type fake_type,
-                               const qg_attention_options *options, qg_tensor *reference,
-                               qg_attention_report *report)
+static qg_status compare(const study *job, qg_type fake_type, progress *bar, qg_tensor *reference,
+                         qg_attention_report *report)
+{
+    qg_context *context = job->context;
+    if (reference->data) {
+        QG_TRY(qg_check_output(context, reference, job->problem.out_shape, QG_HOST_MEMORY));
+    } else {
+        QG_TRY(require_finite(job));
+        QG_TRY(qg_reference_attention(context, job->q, job->k, job->v, &job->options, reference, NULL));
+    }
+    bar->passes_done = 1;
+    QG_TRY(qg_fake_attention(context, job->q, job->k, job->v, job->recipe, fake_type, &job->options, &report->fake, NULL));
+    bar->passes_done = 2;
+    qg_tensor results[STAGES + 1] = {{0}};
+    qg_status status = run_real_and_stages(*job, reference, results, report);
+    for (size_t i = 0; i <= STAGES; i++)
+        qg_tensor_free(&results[i]);
+    QG_TRY(status);
+    qg_metrics *metrics = report->metrics;
+    QG_TRY(qg_measure(context, &report->real, reference, NULL, &metrics[QG_ATTENTION_REAL_VS_REFERENCE]));
+    QG_TRY(qg_measure(context, &report->fake, reference, NULL, &metrics[QG_ATTENTION_FAKE_VS_REFERENCE]));
+    QG_TRY(qg_measure(context, &report->real, &report->fake, reference, &metrics[QG_ATTENTION_REAL_VS_FAKE]));
+    return measure_places(job, reference, report);
+}
+
+qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k, const qg_tensor *v,
+                               const qg_recipe *recipe, qg_type fake_type, const qg_attention_options *options,
+                               qg_tensor *reference, qg_attention_report *report)
 {
     *report = (qg_attention_report){0};
     study job = {context, q, k, v, recipe, .options = options ? *options : (qg_attention_options){0}};
@@ -160,24 +198,11 @@ qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg
     *report = (qg_attention_report){.rows = job.problem.rows,
                                     .stage_rows = qg_min_size(job.problem.rows, QG_MOST_STAGE_ROWS),
                                     .heads = job.problem.heads};
-    if (reference->data) {
-        QG_TRY(qg_check_output(context, reference, job.problem.out_shape, QG_HOST_MEMORY));
-    } else {
-        QG_TRY(require_finite(&job));
-        QG_TRY(qg_reference_attention(context, q, k, v, options, reference, NULL));
-    }
-    QG_TRY(qg_fake_attention(context, q, k, v, recipe, fake_type, options, &report->fake, NULL));
-
-    qg_tensor results[STAGES + 1] = {{0}};
-    qg_status status = run_real_and_stages(job, reference, results, report);
-    for (size_t i = 0; i <= STAGES; i++)
-        qg_tensor_free(&results[i]);
-    QG_TRY(status);
-    qg_metrics *metrics = report->metrics;
-    QG_TRY(qg_measure(context, &report->real, reference, NULL, &metrics[QG_ATTENTION_REAL_VS_REFERENCE]));
-    QG_TRY(qg_measure(context, &report->fake, reference, NULL, &metrics[QG_ATTENTION_FAKE_VS_REFERENCE]));
-    QG_TRY(qg_measure(context, &report->real, &report->fake, reference, &metrics[QG_ATTENTION_REAL_VS_FAKE]));
-    return measure_places(&job, reference, report);
+    progress bar = {context->report, context->report_user, 0};
+    qg_set_progress(context, bar.report ? relay_progress : NULL, &bar);
+    qg_status status = compare(&job, fake_type, &bar, reference, report);
+    qg_set_progress(context, bar.report, bar.user);
+    return status;
 }
 
 void qg_attention_report_free(qg_attention_report *report)
