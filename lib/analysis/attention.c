@@ -171,7 +171,8 @@ static qg_status compare(const study *job, qg_type fake_type, progress *bar, qg_
         QG_TRY(qg_reference_attention(context, job->q, job->k, job->v, &job->options, reference, NULL));
     }
     bar->passes_done = 1;
-    QG_TRY(qg_fake_attention(context, job->q, job->k, job->v, job->recipe, fake_type, &job->options, &report->fake, NULL));
+    QG_TRY(qg_fake_attention(context, job->q, job->k, job->v, job->recipe, fake_type, &job->options,
+                             &report->fake, NULL));
     bar->passes_done = 2;
     qg_tensor results[STAGES + 1] = {{0}};
     qg_status status = run_real_and_stages(*job, reference, results, report);
@@ -185,9 +186,10 @@ static qg_status compare(const study *job, qg_type fake_type, progress *bar, qg_
     return measure_places(job, reference, report);
 }
 
-qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k, const qg_tensor *v,
-                               const qg_recipe *recipe, qg_type fake_type, const qg_attention_options *options,
-                               qg_tensor *reference, qg_attention_report *report)
+qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,
+                               const qg_tensor *v, const qg_recipe *recipe, qg_type fake_type,
+                               const qg_attention_options *options, qg_tensor *reference,
+                               qg_attention_report *report)
 {
     *report = (qg_attention_report){0};
     study job = {context, q, k, v, recipe, .options = options ? *options : (qg_attention_options){0}};

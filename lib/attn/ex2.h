@@ -61,13 +61,19 @@ QG_INLINE int32_t qg_ex2_piece(int32_t fixed)
     return fixed >> 17 & (QG_EX2_PIECES - 1);
 }
 
-/* The rest, given the piece's table entries, which a vector loop may look up in its own way. */
-QG_INLINE float qg_ex2_evaluate(float x, int32_t fixed, int32_t constant, int32_t slopes)
+QG_INLINE int32_t qg_ex2_offset(int32_t fixed)
 {
-    int32_t offset = fixed & 0x1FFFF;
+    return fixed & 0x1FFFF;
+}
+
+/* The rest, given the piece's table entries and the offset's square, which a vector loop finds in its own
+ * way. */
+QG_INLINE float qg_ex2_evaluate(float x, int32_t fixed, int32_t constant, int32_t slopes, int32_t square)
+{
+    int32_t offset = qg_ex2_offset(fixed);
     /* In units of 2^-15 of the last place. Whole places are added apart, so that this fits 32 bits. */
-    int32_t small = (constant & 3) * 8192 + 6114 + ((slopes >> 10) - 32768) * offset +
-                    (slopes & 1023) * qg_truncated_square(offset);
+    int32_t small =
+        (constant & 3) * 8192 + 6114 + ((slopes >> 10) - 32768) * offset + (slopes & 1023) * square;
     int32_t power = (fixed & ~0x7FFFFF) + qg_bits(1.0f) + (constant >> 2) + offset + (small >> 15);
     return qg_float(qg_select(x != x, INT32_MAX, qg_select(power < 1 << 23, 0, power)));
 }
@@ -81,7 +87,8 @@ QG_INLINE float qg_ex2_approx(float x)
     return power;
 #else
     int32_t fixed = qg_ex2_fixed(x), piece = qg_ex2_piece(fixed);
-    return qg_ex2_evaluate(x, fixed, qg_ex2_constants()[piece], qg_ex2_slopes()[piece]);
+    return qg_ex2_evaluate(x, fixed, qg_ex2_constants()[piece], qg_ex2_slopes()[piece],
+                           qg_truncated_square(qg_ex2_offset(fixed)));
 #endif
 }
 

@@ -1,10 +1,7 @@
 #include "attn/tile.h"
 
 #include "attn/operand.h"
-
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
+#include "realquant/lanes.h"
 
 #define FOR_EACH_LANE(lane) _Pragma("omp simd") for (size_t lane = 0; (lane) < QG_LANES; (lane)++)
 
@@ -12,13 +9,15 @@ static void narrow(qg_adder_kind kind, size_t rows, void *results)
 {
     for (size_t row = 0; row < rows && kind == QG_ADDER_INTEGER; row++) {
         float *values = (float *)results + row * QG_LANES;
-        FOR_EACH_LANE(lane) values[lane] = (float)qg_bits(values[lane]);
+        FOR_EACH_LANE (lane)
+            values[lane] = (float)qg_bits(values[lane]);
     }
     for (size_t row = 0; row < rows && kind == QG_ADDER_EXACT; row++) {
         double wide[QG_LANES];
         qg_lanes values;
         memcpy(wide, (char *)results + row * sizeof wide, sizeof wide);
-        FOR_EACH_LANE(lane) values[lane] = (float)wide[lane];
+        FOR_EACH_LANE (lane)
+            values[lane] = (float)wide[lane];
         memcpy((char *)results + row * sizeof values, values, sizeof values);
     }
 }
@@ -45,13 +44,13 @@ QG_INLINE void find_top(features uses, qg_max_domain domain, const qg_tile *tile
                         float *restrict top)
 {
     float factor = qg_softmax_factor(tile->plan), offset = tile->plan->kernel.offset;
-    FOR_EACH_LANE(lane) top[lane] = -INFINITY;
+    FOR_EACH_LANE (lane)
+        top[lane] = -INFINITY;
     for (size_t key = 0; key < tile->keys; key++) {
         const float *scores = tile->scores[key];
         float key_decode = tile->key_decodes[key];
         size_t position = tile->first_key + key;
-        FOR_EACH_LANE(lane)
-        {
+        FOR_EACH_LANE (lane) {
             float value =
                 qg_comparable(domain, offset, scores[lane], scale_of(uses, lanes, lane, key_decode, factor));
             float shown = qg_choose(is_visible(uses, lanes, lane, position), value, -INFINITY),
@@ -65,8 +64,7 @@ static void begin_tile(const qg_tile *tile, const float *top, qg_query_lanes *la
 {
     qg_kernel_plan kernel = tile->plan->kernel;
     float factor = qg_softmax_factor(tile->plan), key_decode = tile->key_decodes[0];
-    FOR_EACH_LANE(lane)
-    {
+    FOR_EACH_LANE (lane) {
         qg_tile_step step = qg_begin_tile(&kernel, lanes->maximum[lane], top[lane],
                                           factor * (lanes->decode[lane] * key_decode));
         lanes->maximum[lane] = step.maximum;
@@ -77,27 +75,30 @@ static void begin_tile(const qg_tile *tile, const float *top, qg_query_lanes *la
 }
 
 /* Compilers turn a loop over a table into scalar loads. */
-QG_INLINE void look_up(const int32_t table[QG_EX2_PIECES], const int32_t *pieces, int32_t *restrict entries)
+QG_INLINE i32s look_up(const int32_t table[QG_EX2_PIECES], i32s pieces)
 {
-#if defined(__AVX512F__)
-    for (size_t lane = 0; lane < QG_LANES; lane += 16) {
-        __m512i index = _mm512_load_si512(pieces + lane);
-        __m512i low =
-            _mm512_permutex2var_epi32(_mm512_loadu_si512(table), index, _mm512_loadu_si512(table + 16));
-        __m512i high =
-            _mm512_permutex2var_epi32(_mm512_loadu_si512(table + 32), index, _mm512_loadu_si512(table + 48));
-        __mmask16 is_high = _mm512_test_epi32_mask(index, _mm512_set1_epi32(32));
-        _mm512_store_si512(entries + lane, _mm512_mask_blend_epi32(is_high, low, high));
-    }
+#if defined(__AVX512VNNI__)
+    const x86_integers *quarters = (const x86_integers *)table, index = (x86_integers)pieces;
+    __m512i low =
+        _mm512_permutex2var_epi32(_mm512_loadu_si512(quarters), index, _mm512_loadu_si512(quarters + 1));
+    __m512i high =
+        _mm512_permutex2var_epi32(_mm512_loadu_si512(quarters + 2), index, _mm512_loadu_si512(quarters + 3));
+    return (i32s)_mm512_mask_blend_epi32(_mm512_test_epi32_mask(index, _mm512_set1_epi32(32)), low, high);
 #elif defined(__AVX2__)
-    for (size_t lane = 0; lane < QG_LANES; lane += 8)
-        _mm256_store_si256(
-            (__m256i *)(entries + lane),
-            _mm256_i32gather_epi32(table, _mm256_load_si256((const __m256i *)(pieces + lane)), 4));
+    return (i32s)_mm256_i32gather_epi32(table, (x86_integers)pieces, 4);
 #else
-    for (size_t lane = 0; lane < QG_LANES; lane++)
-        entries[lane] = table[pieces[lane]];
+    return (i32s){table[pieces[0]], table[pieces[1]], table[pieces[2]], table[pieces[3]]};
 #endif
+}
+
+/* qg_truncated_square() in half the instructions. Its seven partial products are shifts of the top 7 bits,
+ * each chosen by one of the 7 bits below: multiplications spread both into bytes, and dot products add them.
+ */
+QG_INLINE i32s truncated_squares(i32s x)
+{
+    i32s shifts = (x >> 10) * 0x204081 & 0x0F1F3F7F, choices = (i32s)((u32s)(x >> 2 & 127) * 0x8040201);
+    i32s sum = dot_quads((x >> 9) * (x >> 9) >> 1, shifts, choices >> 6 & 0x01010101);
+    return dot_quads(sum, shifts >> 4 & 0x010307, choices >> 2 & 0x010101);
 }
 
 QG_INLINE void exponentiate_key(features uses, const qg_tile *tile, size_t key, const qg_query_lanes *lanes,
@@ -107,21 +108,26 @@ QG_INLINE void exponentiate_key(features uses, const qg_tile *tile, size_t key, 
     float factor = qg_softmax_factor(tile->plan), key_decode = tile->key_decodes[key];
     size_t position = tile->first_key + key;
     alignas(64) qg_lanes logits;
-    alignas(64) int32_t fixed[QG_LANES], pieces[QG_LANES], constants[QG_LANES], slopes[QG_LANES];
-    FOR_EACH_LANE(lane)
-    {
+    alignas(64) int32_t fixed[QG_LANES], pieces[QG_LANES], constants[QG_LANES], slopes[QG_LANES],
+        squares[QG_LANES];
+    FOR_EACH_LANE (lane) {
         float logit = qg_logit(weights[lane], scale_of(uses, lanes, lane, key_decode, factor), -bias[lane]);
         logits[lane] = qg_choose(is_visible(uses, lanes, lane, position), logit, -INFINITY);
         fixed[lane] = qg_ex2_fixed(logits[lane]);
         pieces[lane] = qg_ex2_piece(fixed[lane]);
+        squares[lane] = qg_ex2_offset(fixed[lane]);
     }
-    look_up(qg_ex2_constants(), pieces, constants);
-    look_up(qg_ex2_slopes(), pieces, slopes);
-    FOR_EACH_LANE(lane)
-    weights[lane] = qg_ex2_evaluate(logits[lane], fixed[lane], constants[lane], slopes[lane]);
+    for (size_t lane = 0; lane < QG_LANES; lane += FLOAT_LANES) {
+        *(i32s *)(constants + lane) = look_up(qg_ex2_constants(), *(i32s *)(pieces + lane));
+        *(i32s *)(slopes + lane) = look_up(qg_ex2_slopes(), *(i32s *)(pieces + lane));
+        *(i32s *)(squares + lane) = truncated_squares(*(i32s *)(squares + lane));
+    }
+    FOR_EACH_LANE (lane)
+        weights[lane] =
+            qg_ex2_evaluate(logits[lane], fixed[lane], constants[lane], slopes[lane], squares[lane]);
     if (qg_is_cubic_column(tile->plan, key)) {
-        FOR_EACH_LANE(lane)
-        weights[lane] = qg_choose(lanes->takes_cubic[lane], qg_ex2_cubic(logits[lane]), weights[lane]);
+        FOR_EACH_LANE (lane)
+            weights[lane] = qg_choose(lanes->takes_cubic[lane], qg_ex2_cubic(logits[lane]), weights[lane]);
     }
 }
 
@@ -143,12 +149,14 @@ static void add_weights(const qg_tile *tile, size_t first, size_t end, size_t bl
                         qg_lanes *restrict sums)
 {
     alignas(64) qg_lanes ones;
-    FOR_EACH_LANE(lane) ones[lane] = 1;
+    FOR_EACH_LANE (lane)
+        ones[lane] = 1;
     for (size_t key = first; key < end; key++) {
         float *restrict sum = sums[qg_partial_of(tile->plan->kernel.sum_order, key)];
         const float *weights = tile->scores[key], *scales = block ? tile->block_scales[key / block] : ones;
         const float *factors = rescale && key < 8 && key % 2 == 0 ? rescale : ones;
-        FOR_EACH_LANE(lane) sum[lane] = fmaf(sum[lane], factors[lane], weights[lane] * scales[lane]);
+        FOR_EACH_LANE (lane)
+            sum[lane] = fmaf(sum[lane], factors[lane], weights[lane] * scales[lane]);
     }
 }
 
@@ -159,7 +167,8 @@ static void sum_weights(const qg_tile *tile, size_t block, qg_query_lanes *lanes
     size_t span = kernel->tile_relative ? tile->keys : kernel->sum_order == QG_SUM_QUADS ? 16 : 0;
     bool fused = qg_fuses_sum_rescale(kernel);
     for (size_t i = fused ? qg_divide_up(tile->keys, 2) : 0; i < partials; i++)
-        FOR_EACH_LANE(lane) lanes->sums[i][lane] *= lanes->rescale[lane];
+        FOR_EACH_LANE (lane)
+            lanes->sums[i][lane] *= lanes->rescale[lane];
     if (!span)
         add_weights(tile, 0, tile->keys, block, fused ? lanes->rescale : NULL, lanes->sums);
     for (size_t first = 0; span && first < tile->keys; first += span) {
@@ -168,7 +177,8 @@ static void sum_weights(const qg_tile *tile, size_t block, qg_query_lanes *lanes
         add_weights(tile, first, qg_min_size(first + span, tile->keys), block, NULL, of_span);
         for (size_t i = 0; i < partials; i++) {
             float *sum = lanes->sums[i];
-            FOR_EACH_LANE(lane) sum[lane] = qg_add_tile(sum[lane], 1, of_span[i][lane], lanes->weight[lane]);
+            FOR_EACH_LANE (lane)
+                sum[lane] = qg_add_tile(sum[lane], 1, of_span[i][lane], lanes->weight[lane]);
         }
     }
 }
@@ -234,11 +244,12 @@ static void accumulate(const qg_query_lanes *lanes, size_t channels, qg_lanes *r
     for (size_t channel = 0; channel < channels; channel++) {
         float *output = outputs[channel];
         if (products) {
-            FOR_EACH_LANE(lane)
-            output[lane] = qg_add_tile(output[lane], lanes->rescale[lane], products[channel][lane],
-                                       lanes->weight[lane] * decode);
+            FOR_EACH_LANE (lane)
+                output[lane] = qg_add_tile(output[lane], lanes->rescale[lane], products[channel][lane],
+                                           lanes->weight[lane] * decode);
         } else {
-            FOR_EACH_LANE(lane) output[lane] *= lanes->rescale[lane];
+            FOR_EACH_LANE (lane)
+                output[lane] *= lanes->rescale[lane];
         }
     }
 }
