@@ -72,7 +72,8 @@ static void choose_global_scale(const qg_format *format, float amax, qg_scaling 
         else if (row->global == QG_GLOBAL_ENCODE_FIRST || amax < range * FLT_MIN)
             encode = fminf(range / amax, row->factor == QG_FACTOR_APPROXIMATE ? 1 / FLT_MIN : FLT_MAX);
         else if (row->global == QG_GLOBAL_RECIPROCAL)
-            encode = 1 / amax * range;
+            encode =
+                row->observes_bf16 ? qg_through_bf16(qg_through_bf16(1 / amax) * range) : 1 / amax * range;
         else
             decode = amax / range;
     }
@@ -123,6 +124,7 @@ static qg_scaling make_scaling(const qg_format *format, float amax)
     qg_scaling scaling = {
         .type = format->scale_type,
         .factor_form = row->factor,
+        .observes_bf16 = row->observes_bf16,
         .max = format->element.max + (row->full_range ? 0.5f : 0),
         .encode = 1,
         .decode = 1,

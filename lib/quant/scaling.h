@@ -16,7 +16,7 @@ typedef struct {
     qg_factor_form factor_form;
     float max, encode, decode, approximate_decode; /* M, G, D and rcp(G) */
     float first_multiplier, first_divisor, second_multiplier, second_divisor;
-    int32_t scale_inverts_factor;
+    int32_t scale_inverts_factor, observes_bf16;
     /* The rest are float32 bits. */
     int32_t least_amax, ignored_amax;
     int32_t least_scale, greatest_scale, zero_scale;
@@ -24,6 +24,11 @@ typedef struct {
     int32_t greatest_factor, factor_mask;
     int32_t exponent_carry, exponent_offset; /* e8m0: added to the mantissa, and taken from the exponent */
 } qg_scaling;
+
+QG_INLINE float qg_through_bf16(float value)
+{
+    return qg_from_bf16(qg_to_bf16(value));
+}
 
 QG_INLINE float qg_effective_amax(const qg_scaling *scaling, int32_t amax)
 {
@@ -45,7 +50,7 @@ QG_INLINE float qg_block_factor(const qg_scaling *scaling, qg_factor_form form, 
     else if (form == QG_FACTOR_QUOTIENT)
         factor = scaling->encode / scale;
     else if (form == QG_FACTOR_QUOTIENT_IN_BF16)
-        factor = qg_from_bf16(qg_to_bf16(scaling->encode / scale));
+        factor = qg_through_bf16(scaling->encode / scale);
     else
         factor = scaling->max / effective;
     int32_t bits = qg_max(qg_min(qg_bits(factor), scaling->greatest_factor) & scaling->factor_mask, 1);
@@ -70,6 +75,8 @@ QG_INLINE float qg_block_scale(const qg_scaling *scaling, qg_scale_type type, in
         int32_t code = ((qg_bits(first) + scaling->exponent_carry) >> 23) - scaling->exponent_offset;
         return qg_decode_e8m0(qg_select(qg_bits(first) <= 1 << 22, 0, qg_min(qg_max(code, 0), 254)));
     }
+    if (type == QG_SCALE_UE4M3 && scaling->observes_bf16)
+        first = qg_through_bf16(first);
     int32_t bits = type == QG_SCALE_F32
                        ? qg_safe_float_scale(scaling, amax, qg_bits(first))
                        : qg_bits(first * scaling->second_multiplier / scaling->second_divisor * stretch);

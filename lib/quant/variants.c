@@ -100,8 +100,8 @@ static const struct qg_variant_row rows[] = {
      FLOAT_SCALE("int8 int4"),
      .factor = QG_FACTOR_RECIPROCAL,
      .full_range = true,
-     .least_scale = FLT_EPSILON,
-     .zero_scale = FLT_EPSILON},
+     .least_scale = FLT_MIN,
+     .zero_scale = FLT_MIN},
 
     {{"modelopt", "nvfp4:like=modelopt", "Model Optimizer's export: x / (s * D)", RUN},
      NVFP4,
@@ -146,6 +146,16 @@ static const struct qg_variant_row rows[] = {
      FLOAT_SCALE("int8 int4"),
      .full_range = true,
      .zero_scale = FLT_EPSILON},
+
+    {{"compressed-tensors-bf16", "nvfp4:like=compressed-tensors-bf16",
+      "the same, when it observes the range in bf16", RUN},
+     NVFP4,
+     .global = QG_GLOBAL_RECIPROCAL,
+     .factor = QG_FACTOR_DIVIDE_BY_QUOTIENT,
+     .decode = QG_DECODE_QUOTIENT,
+     .zero_sign = QG_ZERO_INPUT_IS_POSITIVE,
+     .zero_scale = 0.125f,
+     .observes_bf16 = true},
 
     {{"deepgemm", "e4m3:like=deepgemm", "1x128 blocks: x * (1 / s), with amax at least 1e-4", SOURCE_ONLY},
      FLOAT_SCALE("e4m3"),

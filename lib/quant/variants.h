@@ -76,6 +76,7 @@ struct qg_variant_row {
     bool lowest_scale_is_one; /* e8m0 code 0 multiplies by 1 */
     bool absolute_error;      /* 4over6 compares absolute errors, not squared ones */
     bool no_headroom;         /* 4over6 keeps 2688 in G, not 1536 */
+    bool observes_bf16;       /* 1 / A, G and a / M are each rounded to bf16 */
     bool no_global;           /* G is 1 unless it is given */
 };
 

@@ -17,9 +17,6 @@ from sources import assert_loads, load
 from transformers import FineGrainedFP8Config, LlamaConfig, LlamaForCausalLM
 from transformers.integrations.finegrained_fp8 import Fp8Quantize
 
-# ModelOpt decorates with torch.jit.script, which newer PyTorch lacks.
-torch.jit.script = lambda function: function
-
 import modelopt.torch.quantization as mtq
 from modelopt.torch.export import export_hf_checkpoint
 from modelopt.torch.quantization import qtensor
