@@ -23,7 +23,7 @@ typedef struct {
 const qg_recipe_row *qg_recipe_row_at(size_t index);
 
 /* The named row with the SPEC's keys applied. */
-qg_status qg_recipe_read(qg_context *context, const char *spec, qg_recipe_row *recipe);
+qg_status qg_recipe_read(qg_context *context, const char *text, qg_recipe_row *recipe);
 
 const char *qg_held_name(qg_held held);
 
