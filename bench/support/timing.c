@@ -15,7 +15,7 @@ static int compare_doubles(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static double median(double *values, size_t count)
+double bench_median(double *values, size_t count)
 {
     qsort(values, count, sizeof *values, compare_doubles);
     return values[count / 2];
@@ -47,7 +47,7 @@ static bench_seconds alternate(qg_context *gpu_context, bench_job job, bench_job
         job_times[rounds] = time_once(gpu_context, job);
         yardstick_times[rounds] = time_once(gpu_context, yardstick);
     }
-    return (bench_seconds){median(job_times, rounds), median(yardstick_times, rounds)};
+    return (bench_seconds){bench_median(job_times, rounds), bench_median(yardstick_times, rounds)};
 }
 
 bench_seconds bench_beside(bench_job job, bench_job yardstick)

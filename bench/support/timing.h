@@ -20,6 +20,9 @@ bench_seconds bench_beside(bench_job job, bench_job yardstick);
 /* The same for jobs that queue GPU work, timed with events around batches of calls. */
 bench_seconds bench_beside_on_gpu(qg_context *context, bench_job job, bench_job yardstick);
 
+/* Sorts the values. */
+double bench_median(double *values, size_t count);
+
 typedef enum { BENCH_AT_LEAST, BENCH_AT_MOST } bench_direction;
 
 void bench_heading(const char *title, const char *unit, const char *yardstick, const char *ratio);

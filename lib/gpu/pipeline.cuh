@@ -78,6 +78,13 @@ QG_DEVICE void qg_tma_load(uint32_t to, const qg_tensor_map *map, uint32_t barri
                  : "memory");
 }
 
+/* Brings the same box into the L2 cache. */
+QG_DEVICE void qg_tma_prefetch(const qg_tensor_map *map, int x, int y, int z, int w)
+{
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(map), "r"(x),
+                 "r"(y), "r"(z), "r"(w));
+}
+
 /* Copies a run of global memory. Both addresses and the size are multiples of 16. */
 QG_DEVICE void qg_bulk_load(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier)
 {
