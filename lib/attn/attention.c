@@ -72,8 +72,9 @@ qg_status qg_run_attention(qg_context *context, const qg_attention_problem *prob
         return QG_OK;
     if (tensors->q->memory == QG_GPU_MEMORY)
         return run_on_gpu(context, problem, plan, tensors, run);
+    qg_weight_counts unwanted = {0};
     if (problem->part_rows < problem->rows || !gpu_is_wanted(context, problem, tensors))
-        return plan ? qg_cpu_real_attention(context, problem, plan, tensors, &run->weights)
+        return plan ? qg_cpu_real_attention(context, problem, plan, tensors, run ? &run->weights : &unwanted)
                     : qg_cpu_reference_attention(context, problem, tensors);
     qg_tensor copies[TENSORS] = {{0}};
     qg_status status = run_on_copies(context, problem, plan, tensors, copies, run);
@@ -97,12 +98,12 @@ qg_status qg_real_attention(qg_context *context, const qg_tensor *q, const qg_te
 {
     qg_attention_problem problem;
     qg_attention_plan plan;
-    qg_attention_run unwanted;
+
     QG_TRY(qg_attention_problem_make(context, q, k, v, options, &problem));
     QG_TRY(qg_attention_plan_make(context, recipe, &problem, &plan));
     QG_TRY(prepare_outputs(context, &problem, q->memory, recipe->out_type, QG_F32, output, lse));
-    run = run ? run : &unwanted;
-    *run = (qg_attention_run){.provenance = plan.provenance};
+    if (run)
+        *run = (qg_attention_run){.provenance = plan.provenance};
     return qg_run_attention(context, &problem, &plan, &(qg_attention_tensors){q, k, v, output, lse}, run);
 }
 

@@ -223,6 +223,7 @@ static qg_status set_switch(qg_context *context, const char *key, const char *va
         bool *field;
     } switches[] = {{"order", {"backward", "forward"}, &kernel->first_to_last},
                     {"max", {"running", "tile"}, &kernel->tile_relative},
+                    {"exp", {"hardware", "linear"}, &kernel->linear_exp2},
                     {"sum", {"unrounded", "rounded"}, &kernel->sums_rounded},
                     {"sink", {"tiled", "apart"}, &kernel->first_key_apart}};
     size_t which = 0, choice;
@@ -258,6 +259,7 @@ static const struct {
     {"offset", set_exponent, "the largest P is 2^offset"},
     {"threshold", set_exponent, "the running maximum lags by up to this many powers of two"},
     {"poly", set_cubic, "none, all or unmasked: the tiles where some columns take FA4's cubic exp2"},
+    {"exp", set_switch, "hardware or linear: an e4m3 P's code straight from the logit"},
     {"sum", set_switch, "unrounded or rounded: which P the row sum adds"},
     {"accumulate", set_accumulation, "chained, promoted (each tile added in float32) or fp16"},
     {"sink", set_switch, "tiled, or apart: key 0 is merged last, with its V unquantized"},
@@ -296,6 +298,10 @@ static void settle(qg_kernel_plan *kernel)
         kernel->max_domain = QG_MAX_OF_LOGITS;
     if (weighted_tiles && kernel->accumulation == QG_PV_CHAINED)
         kernel->accumulation = QG_PV_PROMOTED;
+    kernel->linear_exp2 &= kernel->p == QG_HELD_E4M3;
+    /* A column of ones has no block scales. */
+    if (kernel->sum_order == QG_SUM_PRODUCT && (!kernel->sums_rounded || qg_format_of(kernel->p).block))
+        kernel->sum_order = QG_SUM_PAIRS;
     /* The bias cancels only against the very weights that multiplied it. */
     if (kernel->v.held != QG_HELD_INT8 || kernel->p != QG_HELD_UINT8 || !kernel->sums_rounded ||
         kernel->v.share != QG_SHARE_CHANNEL)

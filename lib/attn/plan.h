@@ -72,6 +72,7 @@ typedef enum {
     QG_SUM_PAIRS,   /* FA3: four partial sums, by column % 8 / 2 */
     QG_SUM_COLUMNS, /* FA4: eight, by column % 8 */
     QG_SUM_QUADS,   /* Sage2: as FA3, but each partial first adds its four values of 16 columns */
+    QG_SUM_PRODUCT, /* one sum, of each tile's rounded P times a column of ones on the tensor core */
 } qg_sum_order;
 
 typedef enum {
@@ -96,6 +97,7 @@ typedef struct {
     bool tile_relative;    /* P is taken against its own tile's row maximum, not the running one */
     bool scales_last_tile; /* Sage2: the last tile of a query tile is dequantized before the softmax scale */
     qg_cubic_use cubic;    /* FA4: the tiles in which some columns take exp2 from a cubic */
+    bool linear_exp2;      /* P is e4m3, and its code is the logit itself: qg_linear_weight() */
     qg_sum_order sum_order;
     bool sums_rounded; /* the row sum is of P after rounding */
     qg_pv_accumulation accumulation;

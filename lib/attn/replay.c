@@ -11,7 +11,7 @@ enum { MOST_ROWS = 16 * QG_LANES, NARROWEST_BLOCK = 16 };
 /* One thread's. */
 typedef struct {
     qg_query_block *blocks;
-    qg_panel *keys, *values, *weights;
+    qg_panel *keys, *values, *weights, *ones;
     float *memory; /* of all that follows */
     float *tokens, *plain_keys, *key_decodes, *block_scales, *turned_scales;
     qg_lanes *scores, *products; /* with room for doubles */
@@ -63,6 +63,7 @@ static qg_status create_workspace(qg_context *context, const qg_replay *replay, 
     }
     QG_TRY(create_panel(context, &plan->scores, QG_LEFT, keys, depth, &work->keys));
     QG_TRY(create_panel(context, &plan->values, QG_LEFT, width, keys, &work->values));
+    QG_TRY(create_panel(context, &plan->values, QG_LEFT, 1, keys, &work->ones));
     return create_panel(context, &plan->values, QG_RIGHT, QG_LANES, keys, &work->weights);
 }
 
@@ -73,6 +74,7 @@ static void destroy_workspace(size_t blocks, workspace *work)
     qg_panel_destroy(work->keys);
     qg_panel_destroy(work->values);
     qg_panel_destroy(work->weights);
+    qg_panel_destroy(work->ones);
     free(work->blocks);
     free(work->memory);
 }
@@ -127,6 +129,12 @@ static void encode_values(const qg_replay *replay, qg_token_run tile, workspace 
                           .depth_stride = v->pitch,
                           .min_exponent = product->right_min_exponent};
     fill_from_columns(product, v->plan.held, operand, work, work->values);
+    if (replay->plan->kernel.sum_order != QG_SUM_PRODUCT)
+        return;
+    for (size_t i = 0; i < tile.count; i++)
+        work->tokens[i] = 1;
+    operand.rows = operand.depth_stride = 1;
+    qg_panel_fill(work->ones, &operand);
 }
 
 QG_CLONES static void add_mean_scores(const qg_replay *replay, size_t keys, const qg_query_block *block,
@@ -193,6 +201,11 @@ static void attend_tile(const qg_replay *replay, qg_token_run keys, workspace *w
                           .depth_stride = QG_LANES,
                           .min_exponent = plan->values.left_min_exponent};
     fill_from_columns(&plan->values, plan->kernel.p, weights, work, work->weights);
+    if (plan->kernel.sum_order == QG_SUM_PRODUCT) {
+        qg_panel_multiply(work->ones, work->weights, false, work->products, QG_LANES);
+        replay->steps->narrow(plan->values.adder.kind, 1, work->products);
+        replay->steps->accumulate(&block->lanes, 1, block->lanes.sums, work->products, 1);
+    }
     if (plan->kernel.accumulation == QG_PV_CHAINED) {
         replay->steps->accumulate(&block->lanes, plan->value_width, block->outputs, NULL, 1);
         qg_panel_multiply(work->values, work->weights, true, block->outputs, QG_LANES);

@@ -13,6 +13,7 @@
 #include <math.h>
 
 #define QG_LOG2_255 7.99435344f
+#define QG_LOG2_448 8.80735492f
 #define QG_LOG2_2688 11.3923174f /* 448 * 6: the largest NVFP4 value */
 
 typedef struct {

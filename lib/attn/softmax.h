@@ -90,6 +90,24 @@ QG_INLINE qg_tile_step qg_begin_tile(const qg_kernel_plan *kernel, float maximum
     return step;
 }
 
+/* A float's code is nearly linear in its logarithm, so 8 logit + 56, rounded, is an e4m3 code within 8% of
+ * 2^logit, and needs no exp2. The addend is a little under 56, which makes the error's mean zero. */
+enum { QG_E4M3_STEPS = 8, QG_E4M3_MAX_CODE = 126 };
+
+QG_INLINE float qg_linear_addend(float bias)
+{
+    return fmaf(bias, -QG_E4M3_STEPS, 55.541f);
+}
+
+QG_INLINE float qg_linear_weight(float score, qg_score_scale scale, float bias)
+{
+    qg_codec e4m3 = qg_e4m3_codec();
+    scale.log2_scale *= QG_E4M3_STEPS;
+    int32_t bits = qg_bits(qg_logit(score, scale, qg_linear_addend(bias)));
+    float code = qg_float(qg_min(qg_max(bits, 0), qg_bits(QG_E4M3_MAX_CODE)));
+    return qg_decode(&e4m3, qg_bits(code + 0x1p23f) - qg_bits(0x1p23f));
+}
+
 /* Adds a tile's own sum, or its product from zero, to a running one. */
 QG_INLINE float qg_add_tile(float running, float rescale, float of_tile, float weight)
 {

@@ -131,6 +131,19 @@ QG_INLINE void exponentiate_key(features uses, const qg_tile *tile, size_t key, 
     }
 }
 
+QG_INLINE void weigh_key_linearly(features uses, const qg_tile *tile, size_t key, const qg_query_lanes *lanes,
+                                  const float *bias)
+{
+    float *restrict weights = tile->scores[key];
+    float factor = qg_softmax_factor(tile->plan), key_decode = tile->key_decodes[key];
+    size_t position = tile->first_key + key;
+    FOR_EACH_LANE (lane) {
+        float weight =
+            qg_linear_weight(weights[lane], scale_of(uses, lanes, lane, key_decode, factor), bias[lane]);
+        weights[lane] = qg_choose(is_visible(uses, lanes, lane, position), weight, 0);
+    }
+}
+
 QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *lanes)
 {
     alignas(64) qg_lanes top, bias;
@@ -139,8 +152,12 @@ QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *
     else
         find_top(uses, QG_MAX_OF_LOGITS, tile, lanes, top);
     begin_tile(tile, top, lanes, bias);
-    for (size_t key = 0; key < tile->keys; key++)
-        exponentiate_key(uses, tile, key, lanes, bias);
+    for (size_t key = 0; key < tile->keys; key++) {
+        if (tile->plan->kernel.linear_exp2)
+            weigh_key_linearly(uses, tile, key, lanes, bias);
+        else
+            exponentiate_key(uses, tile, key, lanes, bias);
+    }
 }
 
 /* Multiplies a partial sum by `rescale`, unless NULL, as it takes its first column. `block` is 0 unless the
@@ -234,7 +251,7 @@ static void weigh(qg_tile *tile, qg_query_lanes *lanes)
     if (!plan->kernel.sums_rounded)
         sum_weights(tile, 0, lanes);
     round_weights(tile, (size_t)visible);
-    if (plan->kernel.sums_rounded)
+    if (plan->kernel.sums_rounded && plan->kernel.sum_order != QG_SUM_PRODUCT)
         sum_weights(tile, plan->values.expanded ? 0 : qg_format_of(plan->kernel.p).block, lanes);
 }
 
