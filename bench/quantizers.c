@@ -12,7 +12,7 @@ typedef struct {
     qg_context *context;
     int argc;
     char **argv;
-    char name[64];
+
     qg_tensor input, output;
 } workload;
 
@@ -39,14 +39,29 @@ static void run_task(void *user)
                                                       &load->output, job->timed == FAKE ? NULL : &counts));
 }
 
+/* Left until a line needs it, so that a run of a few lines starts at once. */
+static void draw_tensor(workload *load)
+{
+    qg_context *context = load->context;
+    qg_tensor wanted = load->input, drawn = {0};
+    bench_require(context, qg_set_threads(context, 0));
+    bench_require(context, qg_random_tensor(context, QG_NORMAL, 0, 0, wanted.type, wanted.shape, &drawn));
+    bench_require(context, qg_tensor_copy(context, &drawn, wanted.memory, &load->input));
+    bench_require(context, qg_tensor_copy(context, &drawn, wanted.memory, &load->output));
+    qg_tensor_free(&drawn);
+}
+
 /* With one thread the yardstick is a copy; with more, it is the same work on one. */
 static void time_line(workload *load, const char *spec, operation timed, size_t threads, double target)
 {
     char name[256];
-    snprintf(name, sizeof name, "%s %s %s%s", load->name, operation_names[timed], spec,
-             threads > 1 ? ", 2 threads" : "");
+    snprintf(name, sizeof name, "%s %s %s %s %s%s", load->input.memory == QG_GPU_MEMORY ? "gpu" : "cpu",
+             qg_describe_shape(&load->input.shape).text, qg_type_name(load->input.type),
+             operation_names[timed], spec, threads > 1 ? ", 2 threads" : "");
     if (!bench_selected(load->argc, load->argv, name))
         return;
+    if (!load->input.data)
+        draw_tensor(load);
     qg_context *context = load->context;
     task job = {.load = load, .timed = timed, .threads = threads};
     bench_require(context, qg_format_parse(context, spec, &job.format));
@@ -66,18 +81,9 @@ static void time_line(workload *load, const char *spec, operation timed, size_t 
 
 static void use_tensor(workload *load, qg_memory memory, qg_type type, size_t rows, size_t columns)
 {
-    qg_context *context = load->context;
-    qg_tensor drawn = {0};
     qg_tensor_free(&load->input);
     qg_tensor_free(&load->output);
-    snprintf(load->name, sizeof load->name, "%s %zux%zu %s", memory == QG_GPU_MEMORY ? "gpu" : "cpu", rows,
-             columns, qg_type_name(type));
-    bench_require(context, qg_set_threads(context, 0));
-    bench_require(context,
-                  qg_random_tensor(context, QG_NORMAL, 0, 0, type, qg_matrix_shape(rows, columns), &drawn));
-    bench_require(context, qg_tensor_copy(context, &drawn, memory, &load->input));
-    bench_require(context, qg_tensor_copy(context, &drawn, memory, &load->output));
-    qg_tensor_free(&drawn);
+    load->input = (qg_tensor){.type = type, .shape = qg_matrix_shape(rows, columns), .memory = memory};
 }
 
 static void time_cpu_targets(workload *load)

@@ -131,7 +131,13 @@ typedef struct {
 
 QG_INLINE qg_rounding_sum qg_round_by_adding(const qg_codec *codec, float value)
 {
+
+#ifdef __CUDA_ARCH__
+    int32_t clamped =
+        qg_bits(fminf(fabsf(value), qg_float(codec->max_bits))); /* the same, in one instruction */
+#else
     int32_t clamped = qg_min(qg_magnitude_bits(value), codec->max_bits);
+#endif
     qg_rounding_sum step;
     step.binade = qg_max(clamped & QG_INFINITY_BITS, codec->normal_bits);
     step.addend = step.binade + (codec->dropped_bits << 23);
@@ -139,21 +145,36 @@ QG_INLINE qg_rounding_sum qg_round_by_adding(const qg_codec *codec, float value)
     return step;
 }
 
-/* The value that qg_encode_nearest() encodes. `sign` is as for qg_encode(). */
-QG_INLINE float qg_round_nearest(const qg_codec *codec, float value, int32_t sign)
+/* For a value that is not NaN: the rounded value, and its code. `sign` is as for qg_encode(). */
+QG_INLINE float qg_round_number(const qg_codec *codec, float value, int32_t sign)
 {
     qg_rounding_sum step = qg_round_by_adding(codec, value);
-    int32_t rounded = qg_bits(step.sum - qg_float(step.addend)) | sign;
-    return qg_float(qg_select(value != value, codec->nan_bits | (sign & codec->nan_sign), rounded));
+    return qg_float(qg_bits(step.sum - qg_float(step.addend)) | sign);
+}
+
+QG_INLINE int32_t qg_sign_code(const qg_codec *codec, int32_t sign)
+{
+    return (int32_t)((uint32_t)sign >> (31 - codec->sign_position));
+}
+
+QG_INLINE int32_t qg_encode_number(const qg_codec *codec, float value, int32_t sign)
+{
+    qg_rounding_sum step = qg_round_by_adding(codec, value);
+    int32_t binades = (step.binade - codec->normal_bits) >> codec->dropped_bits;
+    return (qg_bits(step.sum) - step.addend + binades) | qg_sign_code(codec, sign);
+}
+
+/* The same for any value. */
+QG_INLINE float qg_round_nearest(const qg_codec *codec, float value, int32_t sign)
+{
+    int32_t nan = codec->nan_bits | (sign & codec->nan_sign);
+    return qg_float(qg_select(value != value, nan, qg_bits(qg_round_number(codec, value, sign))));
 }
 
 QG_INLINE int32_t qg_encode_nearest(const qg_codec *codec, float value, int32_t sign)
 {
-    qg_rounding_sum step = qg_round_by_adding(codec, value);
-    int32_t code =
-        qg_bits(step.sum) - step.addend + ((step.binade - codec->normal_bits) >> codec->dropped_bits);
-    int32_t sign_bit = (int32_t)((uint32_t)sign >> (31 - codec->sign_position));
-    return qg_select(value != value, codec->nan_code | (sign_bit & codec->nan_sign >> 31), code | sign_bit);
+    int32_t nan = codec->nan_code | (qg_sign_code(codec, sign) & codec->nan_sign >> 31);
+    return qg_select(value != value, nan, qg_encode_number(codec, value, sign));
 }
 
 /* The sign bit is ignored. */

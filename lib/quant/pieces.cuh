@@ -9,12 +9,6 @@
 #include <cuda_fp16.h>
 #include <type_traits>
 
-#ifndef STAGE_ABOVE
-#define STAGE_ABOVE 2
-#endif
-#ifndef RESIDENT
-#define RESIDENT 4
-#endif
 constexpr int THREADS = 256, WARP = 32, WIDE = 16;
 constexpr unsigned WHOLE_WARP = 0xFFFFFFFFu;
 
@@ -92,24 +86,41 @@ __device__ inline packet<T, N> load_packet(const void *base, size_t index, int c
     return loaded;
 }
 
-/* For a warp whose lanes hold neighbouring packets: exchanges them, so that each store fills whole sectors.
- */
-template <int WORDS>
-__device__ inline void store_through_shared(uint4 *warp_start, const uint4 (&words)[WORDS])
+constexpr size_t STAGED_BYTES = 64;
+
+/* Room for STAGED_BYTES from each lane, and a gap that keeps lanes on different banks. */
+__device__ inline void *warp_stage()
 {
-    __shared__ uint4 staged[THREADS / WARP][WARP * (WORDS + 1)];
-    uint4 *mine = staged[threadIdx.x / WARP];
-    int lane = threadIdx.x % WARP;
-#pragma unroll
-    for (int i = 0; i < WORDS; i++)
-        mine[lane * (WORDS + 1) + i] = words[i];
-    __syncwarp();
-#pragma unroll
-    for (int i = lane; i < lane + WARP * WORDS; i += WARP)
-        __stcs(warp_start + i, mine[i + i / WORDS]);
+    __shared__ uint4 stages[THREADS / WARP][WARP * (STAGED_BYTES / sizeof(uint4) + 1)];
+    return stages[threadIdx.x / WARP];
 }
 
-/* Every lane of a warp must call this. */
+/* Stores each lane's first `count` units, after an exchange that gives neighbouring units to neighbouring
+ * lanes. */
+template <typename Unit, int N>
+__device__ inline void store_by_warp(Unit *to, int count, const Unit (&units)[N])
+{
+    constexpr int ROUND = sizeof units < STAGED_BYTES ? N : STAGED_BYTES / sizeof(Unit);
+    Unit *stage = (Unit *)warp_stage();
+    int lane = threadIdx.x % WARP;
+#pragma unroll
+    for (int first = 0; first < N; first += ROUND) {
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < ROUND; i++)
+            stage[lane * (ROUND + 1) + i] = units[first + i];
+        __syncwarp();
+#pragma unroll 4
+        for (int slot = lane; slot < WARP * ROUND; slot += WARP) {
+            int owner = slot / ROUND, place = first + slot % ROUND;
+            Unit *start = (Unit *)__shfl_sync(WHOLE_WARP, (uintptr_t)to, owner);
+            if (place < __shfl_sync(WHOLE_WARP, count, owner))
+                __stcg(start + place, stage[slot + owner]);
+        }
+    }
+}
+
+/* Every lane of a warp must call this. Up to two words go quickest straight from their lane. */
 template <typename T, int N>
 __device__ inline void store_packet(void *base, size_t index, int count, const packet<T, N> &stored)
 {
@@ -118,22 +129,14 @@ __device__ inline void store_packet(void *base, size_t index, int count, const p
     T *to = (T *)base + index;
     word words[WORDS];
     memcpy(words, &stored, sizeof stored);
-    bool whole = count == N && (uintptr_t)to % sizeof(word) == 0;
-    if constexpr (WORDS > STAGE_ABOVE && WORDS <= 4) {
-        word *warp_start = (word *)to - threadIdx.x % WARP * WORDS;
-        if (__all_sync(WHOLE_WARP,
-                       (__shfl_sync(WHOLE_WARP, (uintptr_t)to, 0) == (uintptr_t)warp_start) & whole))
-            return store_through_shared(warp_start, words);
-    }
-    if (whole) {
+    if (N > 1 && __any_sync(WHOLE_WARP, count && (count < N || (uintptr_t)to % sizeof(word)))) {
+        store_by_warp(to, count, stored.items);
+    } else if (WORDS > 2) {
+        store_by_warp((word *)to, count ? WORDS : 0, words);
+    } else if (count) {
 #pragma unroll
         for (int i = 0; i < WORDS; i++)
             __stcg((word *)to + i, words[i]);
-    } else {
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            if (i < count)
-                to[i] = stored.items[i];
     }
 }
 

@@ -213,23 +213,12 @@ __device__ inline float2 choose_scale(const qg_quantize_job &job, const quantize
 }
 
 template <int WIDTH, qg_method METHOD, bool COUNTING>
-__global__ void __launch_bounds__(THREADS, COUNTING || METHOD == QG_METHOD_GENERAL ? 3 : RESIDENT)
-    quantize_pieces(const __grid_constant__ qg_quantize_job job, const quantize_pass pass)
+__device__ __forceinline__ void round_piece(const qg_quantize_job &job, const quantize_pass &pass,
+                                            const piece &part, const float (&inputs)[WIDTH],
+                                            const float (&scaled)[WIDTH], float scale)
 {
     const qg_quantizer &quantizer = job.quantizer;
-    piece part = find_piece<WIDTH>(quantizer.grid, pass.pieces_per_row);
-    float inputs[WIDTH], scaled[WIDTH], elements[WIDTH];
-    load_inputs(job, part.index, part.count, inputs);
-    float2 chosen = choose_scale(job, pass, part, inputs);
-    if (quantizer.divides) {
-#pragma unroll
-        for (int i = 0; i < WIDTH; i++)
-            scaled[i] = qg_apply_factor(true, inputs[i], chosen.y);
-    } else {
-#pragma unroll
-        for (int i = 0; i < WIDTH; i++)
-            scaled[i] = qg_apply_factor(false, inputs[i], chosen.y);
-    }
+    float elements[WIDTH];
     uint32_t random[WIDTH] = {};
     if (METHOD == QG_METHOD_GENERAL && quantizer.stochastic) {
 #pragma unroll
@@ -245,7 +234,7 @@ __global__ void __launch_bounds__(THREADS, COUNTING || METHOD == QG_METHOD_GENER
         if (!COUNTING)
             return;
     }
-    float multiplier = qg_block_multiplier(quantizer.decoding, chosen.x);
+    float multiplier = qg_block_multiplier(quantizer.decoding, scale);
 #pragma unroll
     for (int i = 0; i < WIDTH; i++)
         elements[i] = qg_quantize_to_element(&quantizer, METHOD, inputs[i], scaled[i], random[i]);
@@ -263,6 +252,34 @@ __global__ void __launch_bounds__(THREADS, COUNTING || METHOD == QG_METHOD_GENER
     add_count(&slot->saturated, sum.saturated);
     add_count(&slot->flushed, sum.flushed);
     add_count(&slot->non_finite, sum.non_finite);
+}
+
+template <int WIDTH, qg_method METHOD, bool COUNTING>
+__global__ void __launch_bounds__(THREADS, COUNTING || METHOD == QG_METHOD_GENERAL ? 3 : 4)
+    quantize_pieces(const __grid_constant__ qg_quantize_job job, const quantize_pass pass)
+{
+    const qg_quantizer &quantizer = job.quantizer;
+    piece part = find_piece<WIDTH>(quantizer.grid, pass.pieces_per_row);
+    float inputs[WIDTH], scaled[WIDTH];
+    load_inputs(job, part.index, part.count, inputs);
+    float2 chosen = choose_scale(job, pass, part, inputs);
+    if (quantizer.divides) {
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++)
+            scaled[i] = qg_apply_factor(true, inputs[i], chosen.y);
+    } else {
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++)
+            scaled[i] = qg_apply_factor(false, inputs[i], chosen.y);
+    }
+    bool has_nan = false;
+#pragma unroll
+    for (int i = 0; i < WIDTH; i += 2)
+        has_nan |= isnan(scaled[i]) | isnan(scaled[(i + 1) % WIDTH]);
+    if (METHOD == QG_METHOD_FLOAT && !__any_sync(WHOLE_WARP, has_nan))
+        round_piece<WIDTH, QG_METHOD_FLOAT_NUMBERS, COUNTING>(job, pass, part, inputs, scaled, chosen.x);
+    else
+        round_piece<WIDTH, METHOD, COUNTING>(job, pass, part, inputs, scaled, chosen.x);
 }
 
 static qg_status allocate_zeros(qg_context *context, size_t bytes, void **memory)

@@ -10,8 +10,9 @@
 #define QG_ROUNDING_STREAMS (UINT64_C(1) << 62)
 #define QG_ROTATION_STREAM (UINT64_C(1) << 63)
 
-/* The first two are short cuts for nearest even with saturation, and give the bits of the third. */
-typedef enum { QG_METHOD_FLOAT, QG_METHOD_INTEGER, QG_METHOD_GENERAL } qg_method;
+/* All but the last are short cuts for nearest even with saturation, and give its bits. A loop may use the
+ * first in place of the second where it knows that no scaled value is NaN. */
+typedef enum { QG_METHOD_FLOAT_NUMBERS, QG_METHOD_FLOAT, QG_METHOD_INTEGER, QG_METHOD_GENERAL } qg_method;
 
 /* A tensor's blocks. Rows whose blocks and bytes follow on from each other are joined into one long row. */
 typedef struct {
@@ -83,6 +84,8 @@ QG_INLINE int32_t qg_quantize_to_code(const qg_quantizer *quantizer, qg_method m
 {
     const qg_codec *codec = &quantizer->codec;
     int32_t sign = qg_bits(input) & INT32_MIN;
+    if (method == QG_METHOD_FLOAT_NUMBERS)
+        return qg_encode_number(codec, scaled, sign);
     if (method == QG_METHOD_FLOAT)
         return qg_encode_nearest(codec, scaled, sign);
     if (method == QG_METHOD_INTEGER)
@@ -97,6 +100,8 @@ QG_INLINE float qg_quantize_to_element(const qg_quantizer *quantizer, qg_method 
                                        float scaled, uint32_t random)
 {
     const qg_codec *codec = &quantizer->codec;
+    if (method == QG_METHOD_FLOAT_NUMBERS)
+        return qg_round_number(codec, scaled, qg_bits(input) & INT32_MIN);
     if (method == QG_METHOD_FLOAT)
         return qg_round_nearest(codec, scaled, qg_bits(input) & INT32_MIN);
     if (method == QG_METHOD_INTEGER)
@@ -109,7 +114,7 @@ QG_INLINE float qg_quantize_to_element(const qg_quantizer *quantizer, qg_method 
 QG_INLINE float qg_candidate_error(const qg_quantizer *quantizer, float input, float scale, float factor)
 {
     float magnitude = qg_float(qg_finite_magnitude_bits(input));
-    float element = qg_round_nearest(&quantizer->codec, magnitude * factor, 0);
+    float element = qg_round_number(&quantizer->codec, magnitude * factor, 0);
     float error = (element * scale * quantizer->scaling.decode - magnitude) * quantizer->error_unit;
     return qg_float(qg_select(quantizer->absolute_error, qg_magnitude_bits(error), qg_bits(error * error)));
 }

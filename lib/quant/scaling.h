@@ -25,6 +25,16 @@ typedef struct {
     int32_t exponent_carry, exponent_offset; /* e8m0: added to the mantissa, and taken from the exponent */
 } qg_scaling;
 
+/* For a divisor that the whole tensor shares, and that most variants leave at 1. */
+QG_INLINE float qg_divide_by_shared(float value, float divisor)
+{
+#ifdef __CUDA_ARCH__
+    if (divisor == 1.0f)
+        return value;
+#endif
+    return value / divisor;
+}
+
 QG_INLINE float qg_through_bf16(float value)
 {
     return qg_from_bf16(qg_to_bf16(value));
@@ -61,29 +71,33 @@ QG_INLINE float qg_block_factor(const qg_scaling *scaling, qg_factor_form form, 
 /* A float32 scale that is neither 0 for a block with values, nor so large that M * s overflows. */
 QG_INLINE int32_t qg_safe_float_scale(const qg_scaling *scaling, int32_t amax, int32_t ideal)
 {
-    int32_t inverse = qg_bits(1.0f / qg_block_factor(scaling, QG_FACTOR_FROM_AMAX, amax, 1.0f));
-    int32_t rounded_up = ideal + ((amax != 0) & (ideal < 1 << 23));
-    return qg_min(qg_select(scaling->scale_inverts_factor, inverse, rounded_up), scaling->greatest_scale);
+    int32_t scale = ideal + ((amax != 0) & (ideal < 1 << 23));
+    if (scaling->scale_inverts_factor)
+        scale = qg_bits(1.0f / qg_block_factor(scaling, QG_FACTOR_FROM_AMAX, amax, 1.0f));
+    return qg_min(scale, scaling->greatest_scale);
 }
 
 /* The value of the stored scale. `stretch` is 1, or 1.5 to map the block's largest value to 4 in place of 6.
  */
 QG_INLINE float qg_block_scale(const qg_scaling *scaling, qg_scale_type type, int32_t amax, float stretch)
 {
-    float first = qg_effective_amax(scaling, amax) * scaling->first_multiplier / scaling->first_divisor;
+    float first = qg_divide_by_shared(qg_effective_amax(scaling, amax) * scaling->first_multiplier,
+                                      scaling->first_divisor);
     if (type == QG_SCALE_E8M0) {
         int32_t code = ((qg_bits(first) + scaling->exponent_carry) >> 23) - scaling->exponent_offset;
         return qg_decode_e8m0(qg_select(qg_bits(first) <= 1 << 22, 0, qg_min(qg_max(code, 0), 254)));
     }
     if (type == QG_SCALE_UE4M3 && scaling->observes_bf16)
         first = qg_through_bf16(first);
-    int32_t bits = type == QG_SCALE_F32
-                       ? qg_safe_float_scale(scaling, amax, qg_bits(first))
-                       : qg_bits(first * scaling->second_multiplier / scaling->second_divisor * stretch);
+    int32_t bits =
+        type == QG_SCALE_F32
+            ? qg_safe_float_scale(scaling, amax, qg_bits(first))
+            : qg_bits(qg_divide_by_shared(first * scaling->second_multiplier, scaling->second_divisor) *
+                      stretch);
     bits = qg_select(bits == 0, 0, qg_max(bits, scaling->least_scale));
     if (type == QG_SCALE_UE4M3) {
         qg_codec e4m3 = qg_e4m3_codec();
-        bits = qg_bits(qg_round_nearest(&e4m3, qg_float(bits), 0));
+        bits = qg_bits(qg_round_number(&e4m3, qg_float(bits), 0));
     }
     return qg_float(qg_select(bits == 0, scaling->zero_scale, bits));
 }
@@ -94,7 +108,7 @@ QG_INLINE void qg_store_scale(void *scales, qg_scale_type type, size_t index, fl
     if (type == QG_SCALE_F32)
         ((float *)scales)[index] = scale;
     else if (type == QG_SCALE_UE4M3)
-        ((uint8_t *)scales)[index] = (uint8_t)qg_encode_nearest(&e4m3, scale, 0);
+        ((uint8_t *)scales)[index] = (uint8_t)qg_encode_number(&e4m3, scale, 0);
     else if (type == QG_SCALE_E8M0)
         ((uint8_t *)scales)[index] = (uint8_t)(qg_bits(scale) >> 23);
 }
@@ -106,7 +120,7 @@ typedef struct {
 
 QG_INLINE float qg_block_multiplier(qg_decoding decoding, float scale)
 {
-    return scale * decoding.multiplier / decoding.divisor;
+    return qg_divide_by_shared(scale * decoding.multiplier, decoding.divisor);
 }
 
 /* The product, rounded to odd, so that rounding it again to bf16 or fp16 equals rounding once. */

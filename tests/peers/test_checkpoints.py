@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import modelopt.torch.quantization as mtq
 import pytest
 import torch
 from compressed_tensors.compressors import ModelCompressor
@@ -12,14 +13,12 @@ from compressed_tensors.quantization import (
 )
 from compressed_tensors.quantization.lifecycle.forward import fake_quantize
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from modelopt.torch.export import export_hf_checkpoint
+from modelopt.torch.quantization import qtensor
 from safetensors.torch import load_file, save_file
 from sources import assert_loads, load
 from transformers import FineGrainedFP8Config, LlamaConfig, LlamaForCausalLM
 from transformers.integrations.finegrained_fp8 import Fp8Quantize
-
-import modelopt.torch.quantization as mtq
-from modelopt.torch.export import export_hf_checkpoint
-from modelopt.torch.quantization import qtensor
 
 LAYER = "model.layers.0.mlp.up_proj"
 
