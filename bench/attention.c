@@ -131,11 +131,11 @@ int main(int argc, char **argv)
                                              {2, 2051, 4099, 64, false},
                                              {1, 2048, 2048, 256, false}};
     static const contest contests[] = {
-        {"fa3-e4m3", NULL, {"f32", "f32"}},         {"fa3-e4m3", "h100", {"e4m3", "e4m3"}},
-        {"fa3-bf16", "h100", {"bf16", "bf16"}},     {"fa4-e4m3", "b200", {"e4m3", "e4m3"}},
-        {"fa4-nvfp4", "b200", {"nvfp4", "bf16"}},   {"lite-int8", "h100", {"int8", "bf16"}},
-        {"sage2", "h100", {"int8", "e4m3"}},        {"sage3", "rtx5090", {"nvfp4", "nvfp4"}},
-        {"quantgap-int8", "h100", {"int8", "int8"}}};
+        {"fa3-e4m3", NULL, {"f32", "f32"}},          {"fa3-e4m3", "h100", {"e4m3", "e4m3"}},
+        {"fa3-bf16", "h100", {"bf16", "bf16"}},      {"fa4-e4m3", "b200", {"e4m3", "e4m3"}},
+        {"fa4-nvfp4", "b200", {"nvfp4", "bf16"}},    {"lite-int8", "h100", {"int8", "bf16"}},
+        {"sage2", "h100", {"int8", "e4m3"}},         {"sage3", "rtx5090", {"nvfp4", "nvfp4"}},
+        {"quantgap-int8", "h100", {"int8", "int8"}}, {"quantgap-e4m3", "h100", {"e4m3", "e4m3"}}};
     qg_context *context = qg_context_create();
     bench_require(context, qg_set_threads(context, 1));
     bench_require(context, qg_set_device(context, QG_DEVICE_CPU));

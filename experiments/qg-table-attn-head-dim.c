@@ -8,8 +8,9 @@ static const struct {
 } lengths[] = {{1, 1}, {4, 4}, {16, 16}, {64, 64}, {128, 128}, {1, 128}, {1, 4096}};
 
 static const attention_method methods[] = {
-    {"fa3-fp16", .fake = OWN_FAKE}, {"fa3-e4m3", .fake = OWN_FAKE},  {"lite-int8", .fake = OWN_FAKE},
-    {"sage2", .fake = OWN_FAKE},    {"fa4-nvfp4", .fake = OWN_FAKE}, {"quantgap-int8", .fake = OWN_FAKE},
+    {"fa3-fp16", .fake = OWN_FAKE},      {"fa3-e4m3", .fake = OWN_FAKE},  {"lite-int8", .fake = OWN_FAKE},
+    {"sage2", .fake = OWN_FAKE},         {"fa4-nvfp4", .fake = OWN_FAKE}, {"quantgap-int8", .fake = OWN_FAKE},
+    {"quantgap-e4m3", .fake = OWN_FAKE},
 };
 
 static attention_case case_at(size_t index)

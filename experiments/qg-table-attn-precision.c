@@ -15,6 +15,7 @@ static const attention_method methods[] = {
     {"fa3-e4m3", "FP8, float32 descale", ON_H100(6.94e-4, 0.99856)},
     {"sage2", "SageAttention2", ON_H100(5.01e-4, 0.99925)},
     {"quantgap-int8", .label = "quantgap INT8"},
+    {"quantgap-e4m3", .label = "quantgap FP8"},
 };
 
 int main(int argc, char **argv)

@@ -35,11 +35,6 @@ QG_CLONES static void round_to_type(qg_type type, size_t count, float *values)
         round_all_to(QG_FP16, count, values);
 }
 
-void qg_round_to(qg_type type, size_t count, float *values)
-{
-    round_to_type(type, count, values);
-}
-
 QG_CLONES static void round_to_codec(qg_codec codec, size_t count, float *values)
 {
 #pragma omp simd

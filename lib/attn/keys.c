@@ -255,7 +255,7 @@ static const struct {
     {"rotate", set_rotation, "none, qk, v or qkv: a random Hadamard rotation of the channels"},
     {"tile", set_tile, "KEYS or QUERIESxKEYS"},
     {"order", set_switch, "forward or backward: the order of the key tiles"},
-    {"scores", set_type, "f32, bf16 or fp16: what raw scores are rounded to"},
+    {"scores", set_type, "f32, bf16 or fp16: what scores are rounded to, before and after the softmax scale"},
     {"offset", set_exponent, "the largest P is 2^offset"},
     {"threshold", set_exponent, "the running maximum lags by up to this many powers of two"},
     {"poly", set_cubic, "none, all or unmasked: the tiles where some columns take FA4's cubic exp2"},

@@ -60,8 +60,7 @@ void qg_encode_tokens(const qg_attention_operand *operand, qg_token_run run, boo
 void qg_encode_columns(qg_held held, bool is_weights, bool expand, size_t depth, size_t pitch, float *values,
                        float *block_scales);
 
-/* These round in place, without scaling. */
-void qg_round_to(qg_type type, size_t count, float *values);
+/* Rounds to a format in place, without scaling. */
 void qg_round_values(qg_held held, size_t count, float *values);
 
 /* Undoes the rotation and smoothing of one token's decoded values. */

@@ -88,7 +88,7 @@ typedef struct {
     qg_type input_type;
     qg_operand_plan q, k, v;
     qg_held p;
-    qg_type score_type; /* raw scores are first rounded to this, as unfused attention stores them */
+    qg_type score_type;             /* see qg_stored_score() */
     size_t tile_queries, tile_keys; /* tiles are aligned to token 0; tile_keys is a multiple of 16 */
     bool first_to_last;
     qg_max_domain max_domain;

@@ -137,6 +137,14 @@ static void encode_values(const qg_replay *replay, qg_token_run tile, workspace 
     qg_panel_fill(work->ones, &operand);
 }
 
+QG_CLONES static void store_scores(qg_type type, float scale, size_t count, float *scores)
+{
+    for (size_t i = 0; i < count && type == QG_BF16; i++)
+        scores[i] = qg_stored_score(QG_BF16, scores[i], scale);
+    for (size_t i = 0; i < count && type == QG_FP16; i++)
+        scores[i] = qg_stored_score(QG_FP16, scores[i], scale);
+}
+
 QG_CLONES static void add_mean_scores(const qg_replay *replay, size_t keys, const qg_query_block *block,
                                       workspace *work)
 {
@@ -184,7 +192,8 @@ static void attend_tile(const qg_replay *replay, qg_token_run keys, workspace *w
     const qg_attention_plan *plan = replay->plan;
     qg_panel_multiply(work->keys, block->queries, false, work->scores, QG_LANES);
     replay->steps->narrow(plan->scores.adder.kind, keys.count, work->scores);
-    qg_round_to(plan->kernel.score_type, keys.count * QG_LANES, (float *)work->scores);
+    store_scores(plan->kernel.score_type, (float)replay->problem->scale, keys.count * QG_LANES,
+                 (float *)work->scores);
     if (block->mean_count)
         add_mean_scores(replay, keys.count, block, work);
     place_tile(replay, keys.first, work, block);

@@ -34,6 +34,13 @@ QG_INLINE float qg_logit(float score, qg_score_scale scale, float addend)
                 qg_choose(scale.decodes_first, scale.log2_scale, scale.log2_scale * scale.decode), addend);
 }
 
+/* Unfused attention stores its scores in `type` twice: as the product gives them, and times the softmax
+ * scale. The result is a raw score again. */
+QG_INLINE float qg_stored_score(qg_type type, float score, float scale)
+{
+    return type == QG_F32 ? score : qg_round_to_type(type, qg_round_to_type(type, score) * scale) / scale;
+}
+
 /* When Q was smoothed, the dot product of its tile's mean and a key (smoothed, but not rotated or quantized).
  * Both are padded with zeros to a multiple of 16 channels. */
 QG_INLINE float qg_mean_score(const qg_kernel_plan *kernel, const float *mean, const float *key, size_t dim)
