@@ -20,7 +20,7 @@ static qg_status run_quantizer(qg_context *context, const qg_tensor *input, qg_q
     else if (qg_needs_tensor_amax(layout))
         amax = qg_cpu_amax(context, input);
     qg_type value_type = values ? values->type : QG_F32;
-    qg_quantize_job job = {qg_make_quantizer(layout, amax, value_type),
+    qg_quantize_job job = {qg_make_quantizer(layout, amax, input->type, value_type),
                            input->data,
                            layout->codes,
                            layout->scales,

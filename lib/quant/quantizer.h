@@ -32,7 +32,8 @@ typedef struct {
     qg_random_key key;
     int32_t signless_bits, zero_sign; /* scaled magnitudes up to the first take the second as their sign */
     int32_t unsaturated_bits;         /* the largest scaled magnitude that does not count as saturated */
-    int32_t keeps_float32;            /* float64 input rounds to nearest, not to odd */
+    int32_t clipped_bits; /* the input magnitude that stands for those beyond float32, or -1 */
+int32_t keeps_float32;            /* float64 input rounds to nearest, not to odd */
     int32_t four_over_six, absolute_error;
     float error_unit; /* a power of two that keeps 4over6's squared errors in range */
     int32_t uniform;  /* the whole tensor has the next two */
@@ -43,7 +44,7 @@ typedef struct {
 QG_INTERNAL bool qg_needs_tensor_amax(const qg_quantized *layout);
 
 /* `layout` needs no buffers. `amax` is float32 bits. */
-QG_INTERNAL qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type value_type);
+QG_INTERNAL qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type input_type, qg_type value_type);
 
 QG_INTERNAL qg_grid qg_make_grid(const qg_quantized *layout);
 QG_INTERNAL qg_decoding qg_make_decoding(const qg_quantized *quantized, qg_type value_type);
@@ -133,7 +134,8 @@ QG_INLINE qg_tally qg_classify(const qg_quantizer *quantizer, float input, float
     int32_t vanished = (element == 0) | (multiplier == 0);
     int32_t limit =
         qg_select((input < 0) & codec->negative_extra, codec->normal_bits, quantizer->unsaturated_bits);
-    qg_tally tally = {counted & !vanished & (qg_magnitude_bits(scaled) > limit), counted & vanished, !finite};
+    int32_t beyond = (qg_magnitude_bits(scaled) > limit) | (magnitude == quantizer->clipped_bits);
+ qg_tally tally = {counted & !vanished & beyond, counted & vanished, !finite};
     return tally;
 }
 

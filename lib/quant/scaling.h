@@ -71,7 +71,7 @@ QG_INLINE float qg_block_factor(const qg_scaling *scaling, qg_factor_form form, 
 /* A float32 scale that is neither 0 for a block with values, nor so large that M * s overflows. */
 QG_INLINE int32_t qg_safe_float_scale(const qg_scaling *scaling, int32_t amax, int32_t ideal)
 {
-    int32_t scale = ideal + ((amax != 0) & (ideal < 1 << 23));
+    int32_t scale = ideal + ((amax > scaling->ignored_amax) & (ideal < 1 << 23));
     if (scaling->scale_inverts_factor)
         scale = qg_bits(1.0f / qg_block_factor(scaling, QG_FACTOR_FROM_AMAX, amax, 1.0f));
     return qg_min(scale, scaling->greatest_scale);
