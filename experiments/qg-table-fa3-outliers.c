@@ -41,7 +41,7 @@ int main(int argc, char **argv)
              &results);
     run_note("RMSE against float64. The paper does not give its shape; this one fits its six figures best. A "
              "few rows");
-    run_note("hold most of the error, so other seeds and samples move each figure by about 10%%.");
+    run_note("hold most of the error, so other seeds and samples move a figure by up to 10%%.");
     run_show(&results, "case rows method rmse published difference source", ALL_ROWS);
     show_attention_runs(&results);
     return run_finish(&results);
