@@ -1,6 +1,10 @@
-"""Times calls through the Python package beside the bare C calls, which allocate their outputs too."""
+"""Times calls through the Python package beside the bare C calls, which allocate their outputs too.
+
+Arguments choose the cases that have all of those words.
+"""
 
 import statistics
+import sys
 import time
 
 import ml_dtypes
@@ -65,7 +69,7 @@ def jobs(x, w):
 def median_seconds(pair, budget=0.3):
     """The two run by turns, so that both meet the same machine."""
     times, end = ([], []), time.perf_counter() + budget
-    while len(times[0]) < 3 or time.perf_counter() < end:
+    while len(times[0]) < 7 or time.perf_counter() < end:
         for job, seconds in zip(pair, times, strict=True):
             start = time.perf_counter()
             job()
@@ -84,6 +88,8 @@ def main():
         }
         for kind, x in kinds.items():
             for name, pair in jobs(x, x[:4]).items():
+                if not all(word in f"{name} {kind} {shape}" for word in sys.argv[1:]):
+                    continue
                 python, c = median_seconds(pair)
                 times = {"python_us": round(python * 1e6), "c_us": round(c * 1e6), "ratio": python / c}
                 rows.append({"call": name, "input": kind, "shape": shape, **times})

@@ -6,10 +6,16 @@ $(BUILD)/python/_quantgap.c: python/build_support/binding.py include/quantgap.h 
 	@mkdir -p $(@D)
 	"$(PYTHON)" $< include $@ $(CC)
 
+# A process has one cuBLASLt. If pip installed one for PyTorch, that must be it, whichever is imported first.
+ifeq ($(CUDA),1)
+EXTENSION_CUDA_FLAGS = -L$(CUDA_HOME)/lib64 -Wl,--no-as-needed -lcublasLt \
+	-Wl,-rpath,'$$ORIGIN/nvidia/cu13/lib:$$ORIGIN/nvidia/cublas/lib:$(CUDA_HOME)/lib64'
+endif
+
 # An old-style run path comes before LD_LIBRARY_PATH, where there may be a library with other structs.
 $(BUILD)/python/_quantgap.abi3.so: $(BUILD)/python/_quantgap.c $(BUILD)/lib/libquantgap.so
 	$(CC) -shared -fPIC -O1 -fopenmp -Iinclude -I"$(python_include)" $(LDFLAGS) $^ \
-		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/quantgap.libs' -o $@
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/quantgap.libs' $(EXTENSION_CUDA_FLAGS) -o $@
 
 # PYTHON_VENV=DIR uses a virtual environment that is already there; the package is installed into it.
 PYTHON_VENV ?= $(BUILD)/python-venv

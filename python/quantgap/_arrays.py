@@ -42,7 +42,7 @@ def device_of(array: Any) -> Device:
 def numpy_of_torch(tensor: "torch.Tensor") -> npt.NDArray[Any]:
     torch = sys.modules["torch"]
     if tensor.dtype == torch.bfloat16:
-        bits: npt.NDArray[np.int16] = tensor.detach().resolve_neg().view(torch.int16).numpy(force=True)
+        bits: npt.NDArray[np.int16] = tensor.resolve_neg().view(torch.int16).cpu().numpy()
         return bits.view(BFLOAT16)
     if tensor.dtype.itemsize == 1 and tensor.dtype.is_floating_point:
         if tensor.dtype == getattr(torch, "float4_e2m1fn_x2", None):
@@ -124,11 +124,12 @@ def take_memory(owner: CData, field: str, dtype: np.dtype[Any], shape: tuple[int
 def on_device(array: npt.NDArray[Any], device: Device) -> Array:
     if device is None:
         return array
-    import torch
-
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
-    return torch.from_numpy(array).to(device)
+    torch = sys.modules["torch"]
+    if array.dtype is BFLOAT16:
+        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(array)
+    return tensor if device == tensor.device else tensor.to(device)
 
 
 def take(tensor: CData, device: Device) -> Array:

@@ -1,7 +1,7 @@
 """Attention three ways."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Literal, TypedDict, Unpack
 
@@ -28,7 +28,7 @@ from quantgap._library import (
     record_of,
     with_defaults,
 )
-from quantgap._metrics import Metrics, Provenance, metrics_by_name, name_of, provenance_of, report_table
+from quantgap._metrics import Metrics, MetricsByName, Provenance, name_of, provenance_of, report_table
 from quantgap._tables import Row, Table, Tabular
 
 LAYOUTS = {"bshd": lib.QG_LAYOUT_BSHD, "bhsd": lib.QG_LAYOUT_BHSD}
@@ -84,7 +84,7 @@ class AttentionReport(Tabular):
     fake: Array
     real: Array
     lse: Array  # of `real`, [batch, heads, queries]
-    metrics: dict[str, Metrics]
+    metrics: Mapping[str, Metrics]
     head_errors: list[Metrics]  # `real` against the reference
     position_errors: dict[int, Metrics]  # the same for runs of queries, by the first of each
     provenance: Provenance
@@ -177,7 +177,7 @@ def attention(
         fake=take_result(ffi.addressof(report, "fake"), device),
         real=take_result(ffi.addressof(report, "real"), device),
         lse=take_result(ffi.addressof(report, "lse"), device),
-        metrics=metrics_by_name(lib.qg_attention_comparison_name, report.metrics),
+        metrics=MetricsByName(lib.qg_attention_comparison_name, report.metrics),
         head_errors=[record_of(Metrics, report.by_head[head]) for head in range(report.heads)],
         position_errors=position_errors,
         provenance=provenance_of(report.run.provenance),

@@ -1,6 +1,7 @@
 """Y = X @ W.T three ways."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Literal, TypedDict, Unpack
 
@@ -28,7 +29,7 @@ from quantgap._library import (
     record_of,
     with_defaults,
 )
-from quantgap._metrics import Metrics, Provenance, metrics_by_name, provenance_of, report_table
+from quantgap._metrics import Metrics, MetricsByName, Provenance, provenance_of, report_table
 from quantgap._quantize import QuantizeCounts, Quantized, format_of
 from quantgap._tables import Row, Table, Tabular, shape_text
 
@@ -67,7 +68,7 @@ class GemmReport(Tabular):
     reference: Array
     fake: Array
     real: Array
-    metrics: dict[str, Metrics]
+    metrics: Mapping[str, Metrics]
     provenance: Provenance
     x: Quantized
     w: Quantized  # [N, K], whatever w_layout was
@@ -139,7 +140,7 @@ def gemm(x: ArrayLike, w: ArrayLike, format: str | None = None, **options: Unpac
         reference=take_result(reference, device),
         fake=take_result(ffi.addressof(report, "fake"), device),
         real=take_result(ffi.addressof(report, "real"), device),
-        metrics=metrics_by_name(lib.qg_comparison_name, report.metrics),
+        metrics=MetricsByName(lib.qg_comparison_name, report.metrics),
         provenance=provenance_of(report.provenance),
         x=Quantized(report.x, device),
         w=Quantized(report.w, device),

@@ -1,7 +1,7 @@
 """How values differ from a baseline, and where a `real` came from."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
 from quantgap._arrays import ArrayLike, tensor_of
@@ -79,12 +79,35 @@ def name_of(naming: Callable[[int], CData], value: int) -> str:
     return text(naming(value))
 
 
-def metrics_by_name(naming: Callable[[int], CData], structs: Iterable[CData]) -> dict[str, Metrics]:
-    return {name_of(naming, index): record_of(Metrics, struct) for index, struct in enumerate(structs)}
+@functools.cache
+def comparison_indices(naming: Callable[[int], CData], count: int) -> dict[str, int]:
+    return {text(naming(index)): index for index in range(count)}
+
+
+class MetricsByName(Mapping[str, Metrics]):
+    """A report's metrics. They are read on look-up: reading all would take a fifth of a small call's time."""
+
+    def __init__(self, naming: Callable[[int], CData], structs: CData) -> None:
+        self._indices = comparison_indices(naming, len(structs))
+        self._bytes = bytes(ffi.buffer(structs))
+
+    def __getitem__(self, name: str) -> Metrics:
+        structs = ffi.from_buffer("qg_metrics[]", self._bytes)
+        return record_of(Metrics, structs[self._indices[name]])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __repr__(self) -> str:
+        rows = [{"comparison": name, **metrics.row()} for name, metrics in self.items()]
+        return repr(Table(rows, ("comparison", *SHOWN_METRICS)))
 
 
 def report_table(
-    setting: Row, metrics: dict[str, Metrics], provenance: Provenance, notes: list[str]
+    setting: Row, metrics: Mapping[str, Metrics], provenance: Provenance, notes: list[str]
 ) -> Table:
     rows = [
         {**setting, "comparison": name, **each.row(), **asdict(provenance)} for name, each in metrics.items()

@@ -33,6 +33,8 @@ def kept(tensor: torch.Tensor) -> torch.Tensor:
 def without_padding(inputs: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     """The batch, or if it is padded, each text alone: padding would count as data, and be attended to."""
     mask, tokens = inputs.get("attention_mask"), inputs.get("input_ids", inputs.get("inputs_embeds"))
+    if tokens is not None and not isinstance(tokens, torch.Tensor):
+        raise InputError('the inputs must be tensors: call the tokenizer with return_tensors="pt"')
     if mask is None or tokens is None or mask.shape != tokens.shape[:2] or mask.all():
         yield inputs
         return
@@ -70,10 +72,18 @@ class Recorder:
             raise InputError(
                 f"the model ran no linear or attention layer whose name matches {self.pattern!r}"
             )
+        self.warn_of_omissions()
+
+    def warn_of_omissions(self) -> None:
+        for module, name in self.names.items():
+            if "expert" in name and any(each.ndim == 3 for each in module.parameters(recurse=False)):
+                self.omissions.setdefault("fused experts", name)
         if isinstance(self.model, PreTrainedModel) and not self.saw_attention:
-            self.omissions["attention that does not use transformers' AttentionInterface"] = "this model's"
-        for what, layer in self.omissions.items():
-            warnings.warn(f"the capture leaves out {what}, such as {layer}", stacklevel=3)
+            self.omissions["attention that bypasses transformers' AttentionInterface"] = type(
+                self.model
+            ).__name__
+        for what, place in self.omissions.items():
+            warnings.warn(f"the capture leaves out {what}, as in {place}", stacklevel=4)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -122,6 +132,9 @@ class Recorder:
         scale = keywords.get("scaling")
         if scale is not None and not math.isclose(factor := scale * math.sqrt(q.shape[-1]), 1, rel_tol=1e-6):
             q = q.float() * factor
+        v = torch.nn.functional.pad(
+            v, (0, max(k.shape[-1] - v.shape[-1], 0))
+        )  # as kernels need for latent attention
         self.layers[name] = {"q": q, "k": k, "v": v}
         causal = keywords.get("is_causal")
         if getattr(module, "is_causal", False) if causal is None else causal:

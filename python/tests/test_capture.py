@@ -111,13 +111,26 @@ def test_padding_is_left_out(path):
     assert torch.equal(padded["model.layers.1.self_attn#2.k"], alone["model.layers.1.self_attn.k"])
 
 
+def test_a_narrow_v_is_padded(path):
+    sizes = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "q_lora_rank": 32, "kv_lora_rank": 32}
+    tensors = captured(
+        transformers.DeepseekV3Model(transformers.DeepseekV3Config(**sizes, **heads)), TOKENS, path
+    )
+    report = qg.attention(*(tensors[f"layers.0.self_attn.{part}"] for part in "qkv"), "fa3-bf16", causal=True)
+    assert_close(report.reference[..., :128].flatten(2).float(), tensors["layers.0.self_attn.o_proj.x"])
+
+
 def test_what_the_tools_cannot_replay_is_named(path):
     sizes = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
-    config = transformers.MistralConfig(
+    config = transformers.MixtralConfig(
         **sizes, num_attention_heads=2, num_key_value_heads=1, sliding_window=8
     )
-    with pytest.warns(UserWarning, match="sliding window of 8 keys"):
-        qg.capture(transformers.MistralModel(config), TOKENS, path)
+    with (
+        pytest.warns(UserWarning, match="fused experts"),
+        pytest.warns(UserWarning, match="window of 8 keys"),
+    ):
+        qg.capture(transformers.MixtralModel(config), TOKENS, path)
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -149,6 +162,8 @@ def test_bad_requests(path):
         qg.capture(gpt2(), TOKENS, path, layers="absent")
     with pytest.raises(qg.FileError, match="No such file"):
         qg.capture(gpt2(), TOKENS, path / "inner.safetensors")
+    with pytest.raises(qg.InputError, match="return_tensors"):
+        qg.capture(gpt2(), {"input_ids": [1, 2], "attention_mask": [1, 1]}, path)
     assert not path.exists()
 
 

@@ -1,6 +1,7 @@
 """Dumps and other files, and how results print."""
 
 import gc
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -82,3 +83,9 @@ def test_reports_say_where_real_came_from(x, w):
         for shown in (repr(report), report._repr_html_()):
             assert f"real: h100 ({report.provenance.engine}; {report.provenance.evidence})" in shown
             assert "real_vs_fake" in shown
+
+
+def test_the_manuals_example_runs(fresh_python):
+    manual = Path(__file__).parents[2] / "docs" / "python.md"
+    example = manual.read_text().split("```python\n")[1].split("```")[0]
+    assert "--accumulate fast" in fresh_python(example)
