@@ -86,9 +86,10 @@ static void read_settings(void)
             add_settings(xs->items[i], ws->items[j]);
 }
 
-/* Checks the stored shapes before anything is read, and returns the number of multiply-adds. */
-static double check_shapes(const char *layer, const qg_shape *x, const qg_shape *w)
+/* Checks all that the headers tell before anything is read, and returns the number of multiply-adds. */
+static double check_product(const char *layer, const qg_source_entry *x_entry, const qg_source_entry *w_entry)
 {
+    const qg_shape *x = &x_entry->shape, *w = &w_entry->shape;
     qg_shape held = *w, y;
     if (w->rank == 2) {
         size_t k = qg_columns(x), k_axis = !given.w_is_kn;
@@ -102,6 +103,9 @@ static double check_shapes(const char *layer, const qg_shape *x, const qg_shape 
         held = qg_matrix_shape(w->sizes[!k_axis], k);
     }
     check_about(layer, qg_product_shape(run.context, x, &held, &y));
+    qg_tensor left = {.type = x_entry->type, .shape = *x}, right = {.type = w_entry->type, .shape = held};
+    for (size_t i = 0; i < setting_count && !given.explain; i++)
+        check_about(layer, qg_check_product_request(run.context, &left, &right, &settings[i].options));
     return (double)qg_count(&y) * (double)qg_columns(x);
 }
 
@@ -208,7 +212,7 @@ static const row_filter real_rows = {"comparison", "real_vs_reference"};
 static table study_product(void)
 {
     run_input x = run_operand(given.x, X), w = run_operand(given.w, W);
-    double work = check_shapes(NULL, &x.entry->shape, &w.entry->shape);
+    double work = check_product(NULL, x.entry, w.entry);
     run_note("X: %s, %s, from %s", qg_describe_shape(&x.entry->shape).text, x.entry->stored, given.x);
     run_note("W: %s read as %s, %s, from %s", qg_describe_shape(&w.entry->shape).text,
              given.w_is_kn ? "[K, N]" : "[N, K]", w.entry->stored, given.w);
@@ -236,7 +240,7 @@ static table explain(void)
         warn("--chip is a hint only together with a format; trying the usual chips");
     qg_tensor output = load_explained(given.explain);
     run_input x_input = run_operand(given.x, X), w_input = run_operand(given.w, W);
-    check_shapes(NULL, &x_input.entry->shape, &w_input.entry->shape);
+    check_product(NULL, x_input.entry, w_input.entry);
     qg_tensor x = run_read(&x_input), w = run_read(&w_input);
     if (given.w_is_kn)
         transpose(&w);
@@ -253,10 +257,11 @@ static table explain(void)
     return report_explanation(&explanation);
 }
 
-static double layer_work(const capture *model, size_t layer)
+static double check_layer(const capture *model, size_t layer)
 {
-    return check_shapes(model->layers[layer].name, capture_shape(model, layer, X),
-                        capture_shape(model, layer, W));
+    const size_t *entries = model->layers[layer].entries;
+    return check_product(model->layers[layer].name, qg_source_entry_at(model->source, entries[X]),
+                         qg_source_entry_at(model->source, entries[W]));
 }
 
 static table study_capture(void)
@@ -264,14 +269,15 @@ static table study_capture(void)
     capture model = capture_open(given.capture, "xw");
     double work = 0;
     for (size_t i = 0; i < model.count; i++)
-        work += layer_work(&model, i);
+        work += check_layer(&model, i);
     progress_begin(work * (double)setting_count);
     destination to = {0};
     for (size_t i = 0; i < model.count; i++) {
         to.layer = model.layers[i].name;
         if (run.dump)
             check(qg_dump_group(run.context, run.dump, to.layer, &to.group));
-        compare(&to, capture_read(&model, i, X), capture_read(&model, i, W), layer_work(&model, i));
+        double layer_work = check_layer(&model, i);
+        compare(&to, capture_read(&model, i, X), capture_read(&model, i, W), layer_work);
     }
     run_plot(&(plot){PLOT_DOTS, "Real against the reference, by layer", real_rows, .position = "layer",
                      .value = "real_error", .value_label = "relative error (2-norm)", .series = "setting",

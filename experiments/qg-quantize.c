@@ -1,5 +1,6 @@
 /* qg-quantize: the error of formats on tensors, from one to a whole checkpoint. */
 #include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,10 +67,24 @@ static void visit_tensors(study *all, tensor_visitor *visit, bool mention_skippe
         fail(EXIT_FAILED_RUN, "--only matches no floating-point tensor");
 }
 
+static bool is_transposed(const qg_shape *shape)
+{
+    return given.is_kn && shape->rank >= 2;
+}
+
+/* What would fail hours into a checkpoint fails here, before any tensor is read. */
 static void survey(study *all, const char *text, qg_source *source, size_t index, size_t number)
 {
-    (void)number;
     const qg_source_entry *entry = qg_source_entry_at(source, index);
+    qg_tensor planned = {.type = entry->type, .shape = entry->shape};
+    if (is_transposed(&entry->shape)) {
+        planned.shape.sizes[entry->shape.rank - 1] = entry->shape.sizes[entry->shape.rank - 2];
+        planned.shape.sizes[entry->shape.rank - 2] = entry->shape.sizes[entry->shape.rank - 1];
+    }
+    for (size_t i = 0; i < given.formats.count; i++) {
+        qg_format format = run_format(given.formats.items[i], number);
+        check_about(entry->name, qg_check_format_request(run.context, &planned, &format));
+    }
     all->work += (double)qg_count(&entry->shape) * (double)given.formats.count;
     all->names_need_source |= given.sources.count > 1 && strcmp(entry->name, text) != 0;
 }
@@ -109,7 +124,7 @@ static void measure(study *all, const char *text, qg_source *source, size_t inde
     qg_tensor tensor;
     check(qg_source_read(run.context, source, index, &tensor));
     qg_axes axes = {0};
-    if (given.is_kn && tensor.shape.rank >= 2) {
+    if (is_transposed(&tensor.shape)) {
         transpose(&tensor);
         axes = (qg_axes){.swap = {tensor.shape.rank - 2, tensor.shape.rank - 1}};
     }
@@ -126,10 +141,19 @@ static void measure(study *all, const char *text, qg_source *source, size_t inde
         progress_step(entry->name, (double)qg_count(&tensor.shape));
         check_about(entry->name, qg_measure_format(run.context, &tensor, &format, &report));
         add_row(&all->results, text, entry, spec, &report);
+        if (report.error.non_finite > report.counts.non_finite)
+            warn("%s, %s: the errors leave out %zu finite values that became NaN or Inf", entry->name, spec,
+                 report.error.non_finite - report.counts.non_finite);
         if (group)
             dump_format(group, spec, &tensor, &format, &axes);
     }
     qg_tensor_free(&tensor);
+}
+
+/* NaN, where no value stayed finite, is the lowest. */
+static bool is_lower(double a, double b)
+{
+    return !isnan(b) && !(a >= b);
 }
 
 /* Each tensor has one row for each format, in order. */
@@ -139,7 +163,8 @@ static void note_worst(const table *results)
     for (size_t format = 0; format < given.formats.count; format++) {
         size_t worst = format;
         for (size_t row = format; row < results->row_count; row += given.formats.count)
-            if (table_cell(results, row, "sqnr_db").number < table_cell(results, worst, "sqnr_db").number)
+            if (is_lower(table_cell(results, row, "sqnr_db").number,
+                         table_cell(results, worst, "sqnr_db").number))
                 worst = row;
         run_note("Lowest SQNR in %s: %.2f dB, for %s", given.formats.items[format],
                  table_cell(results, worst, "sqnr_db").number, table_cell(results, worst, "tensor").text);
@@ -167,7 +192,7 @@ static table explain(void)
     if (given.sources.count > 1)
         fail(EXIT_BAD_USAGE, "--explain takes one SOURCE: the tensor that was quantized");
     qg_tensor output = load_explained(given.explain), input = run_load(given.sources.items[0], 0);
-    if (given.is_kn && input.shape.rank >= 2 && output.shape.rank >= 2) {
+    if (is_transposed(&input.shape) && is_transposed(&output.shape)) {
         transpose(&input);
         transpose(&output);
     }

@@ -12,9 +12,14 @@ typedef struct {
     qg_quantize_counts counts;
 } qg_format_report;
 
-/* The error of a format on a tensor in either memory. It needs room for one float32 copy. */
+/* The error of a format on a tensor in either memory. */
 QG_API qg_status qg_measure_format(qg_context *context, const qg_tensor *input, const qg_format *format,
                                    qg_format_report *report);
+
+/* Refuses at once what that call would refuse for a host tensor: a shape that does not suit the format, or
+ * too little memory. The input needs only a type and a shape; without data, room for it is counted too. */
+QG_API qg_status qg_check_format_request(qg_context *context, const qg_tensor *input,
+                                         const qg_format *format);
 
 /* What a product's report compares. `exact` is the float64 product of both quantized operands. */
 typedef enum {
@@ -62,6 +67,10 @@ typedef struct {
 QG_API qg_status qg_compare_product(qg_context *context, const qg_tensor *x, const qg_tensor *w,
                                     const qg_product_options *options, qg_tensor *reference,
                                     qg_product_report *report);
+
+/* The same early check for that call: shapes, formats, chip and memory. x and w need no data yet. */
+QG_API qg_status qg_check_product_request(qg_context *context, const qg_tensor *x, const qg_tensor *w,
+                                          const qg_product_options *options);
 
 QG_API void qg_product_report_free(qg_product_report *report);
 

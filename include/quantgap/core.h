@@ -124,9 +124,10 @@ QG_API qg_status qg_distribution_parse(qg_context *context, const char *name, qg
 QG_API qg_status qg_random_tensor(qg_context *context, qg_distribution distribution, uint64_t seed,
                                   uint64_t stream, qg_type type, qg_shape shape, qg_tensor *output);
 
-/* How values differ from a baseline, with error = value - baseline. With no error, or nothing to measure,
- * errors are 0, sqnr_db is Inf, and cosine, gain and identical are 1. With some error against an all-zero
- * baseline, sqnr_db is -Inf, relative_norm is Inf, and cosine and gain are 0. */
+/* How values differ from a baseline, with error = value - baseline. With no error, or no elements, errors are
+ * 0, sqnr_db is Inf, and cosine, gain and identical are 1. With some error against an all-zero baseline,
+ * sqnr_db is -Inf, relative_norm is Inf, and cosine and gain are 0. If every pair is left out, all are NaN.
+ */
 typedef struct {
     size_t count;      /* pairs measured */
     size_t non_finite; /* pairs left out: the value, the baseline or the reference is NaN or Inf */

@@ -3,7 +3,9 @@
 
 #include "core/tensor.h"
 #include "fakequant/factor.h"
+#include "quant/engines.h"
 #include "quantgap/fakequant.h"
+#include "realquant/plan.h"
 
 static const struct {
     const char *name, *description;
@@ -207,20 +209,30 @@ static double operand_bytes(const qg_tensor *operand, const qg_format *format, b
     double count = (double)qg_count(&operand->shape), depth = (double)qg_columns(&operand->shape);
     double values = format->rotation || by_identity ? 2 * sizeof(double) : 0;
     return count * (qg_bits_per_element(format, &operand->shape) / 8 + values) +
-           (by_identity ? 2 * depth * depth : 0);
+           (by_identity ? 2 * depth * depth : 0) + qg_absent_bytes(operand);
+}
+
+static qg_status check_chip(qg_context *context, const qg_tensor *x, const qg_tensor *w,
+                            const qg_product_options *options)
+{
+    QG_TRY(qg_check_format(context, &options->x_format, &x->shape));
+    QG_TRY(qg_check_format(context, &options->w_format, &w->shape));
+    qg_quantized left = {.format = options->x_format, .shape = x->shape};
+    qg_quantized right = {.format = options->w_format, .shape = w->shape};
+    qg_plan plan;
+    return qg_plan_product(context, &left, &right, &options->real, &plan);
 }
 
 static qg_status check_request(qg_context *context, const qg_tensor *x, const qg_tensor *w,
                                const qg_product_options *options, const qg_tensor *reference)
 {
     qg_shape shape;
-    QG_TRY(qg_check_host_tensor(context, x));
-    QG_TRY(qg_check_host_tensor(context, w));
     QG_TRY(qg_product_shape(context, &x->shape, &w->shape, &shape));
     if ((size_t)options->fake_type > QG_FP16 || (size_t)options->out_type > QG_FP16)
         return QG_FAIL(context, QG_BAD_ARGUMENT, "the fake type and the output type must be tensor types");
     if (options->real.initial)
         return QG_FAIL(context, QG_BAD_ARGUMENT, "a comparison takes no initial value for the accumulator");
+    QG_TRY(check_chip(context, x, w, options));
     if (reference->data) {
         QG_TRY(qg_check_output(context, reference, shape, QG_HOST_MEMORY));
         if (reference->type != QG_F64)
@@ -235,11 +247,19 @@ static qg_status check_request(qg_context *context, const qg_tensor *x, const qg
                                  operand_bytes(w, &options->w_format, options->dequantize_by_identity));
 }
 
+qg_status qg_check_product_request(qg_context *context, const qg_tensor *x, const qg_tensor *w,
+                                   const qg_product_options *options)
+{
+    return check_request(context, x, w, options, &(qg_tensor){0});
+}
+
 qg_status qg_compare_product(qg_context *context, const qg_tensor *x, const qg_tensor *w,
                              const qg_product_options *options, qg_tensor *reference,
                              qg_product_report *report)
 {
     *report = (qg_product_report){0};
+    QG_TRY(qg_check_host_tensor(context, x));
+    QG_TRY(qg_check_host_tensor(context, w));
     QG_TRY(check_request(context, x, w, options, reference));
     comparison_job job = {context,
                           options,

@@ -13,6 +13,12 @@ QG_INTERNAL qg_status qg_check_tensor(qg_context *context, const qg_tensor *tens
 /* The same, and it must be in host memory. */
 QG_INTERNAL qg_status qg_check_host_tensor(qg_context *context, const qg_tensor *tensor);
 
+/* The memory that a tensor with no data yet will take; 0 for one that has it. */
+static inline double qg_absent_bytes(const qg_tensor *tensor)
+{
+    return tensor->data ? 0 : (double)qg_count(&tensor->shape) * (double)qg_type_size(tensor->type);
+}
+
 /* Checks an output that has data against the result's shape and memory. */
 QG_INTERNAL qg_status qg_check_output(qg_context *context, const qg_tensor *output, qg_shape shape,
                                       qg_memory memory);

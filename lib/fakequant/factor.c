@@ -1,7 +1,7 @@
 #include "fakequant/factor.h"
 
 #include "core/tensor.h"
-#include "quant/kernels.h"
+#include "quant/decoder.h"
 #include "quant/rows.h"
 
 enum { RUN = 1024 };
@@ -38,16 +38,10 @@ void qg_load_factor(const qg_context *context, const qg_factor *factor, size_t f
     }
     _Alignas(64) double storage[RUN];
     qg_tensor run = {.data = storage, .type = factor->tensor.type};
-    qg_dequantize_job job = {.grid = qg_make_grid(quantized),
-                             .codec = qg_make_codec(quantized->format.element, quantized->format.overflow),
-                             .decoding = qg_make_decoding(quantized, run.type),
-                             .scale_type = quantized->format.scale_type,
-                             .codes = quantized->codes,
-                             .scales = quantized->scales,
-                             .value_type = run.type};
+    qg_decoder decoder = qg_make_decoder(context, quantized, run.type);
     for (size_t done = 0; done < count; done += RUN) {
         size_t length = qg_min_size(RUN, count - done);
-        qg_dequantize_range(context->isa, &job, first + done, length, storage, false);
+        qg_read_decoded(&decoder, first + done, length, storage);
         qg_load_doubles(&run, 0, length, values + done);
     }
 }

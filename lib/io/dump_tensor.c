@@ -1,6 +1,9 @@
 /* A dump's datasets, and the dimension scales that name their axes. */
 #include "core/tensor.h"
+#include "io/bands.h"
 #include "io/dump.h"
+#include "quant/decoder.h"
+#include "quant/rows.h"
 
 #include <hdf5_hl.h>
 #include <stdio.h>
@@ -8,10 +11,8 @@
 
 typedef struct {
     const char *name;
-    const void *data;
     hid_t type;
-    size_t element_bytes;
-    qg_shape shape;
+    qg_held_array held;
     qg_axes axes;
 } array;
 
@@ -66,16 +67,35 @@ static hid_t find_or_make_axis(const qg_group *group, hid_t place, const char *t
     return axis;
 }
 
-static void write_array(const qg_group *group, const array *what)
+static void write_bands(qg_dump *dump, hid_t dataset, hid_t type, qg_bands *bands)
+{
+    hid_t whole = H5Dget_space(dataset);
+    for (size_t index = 0; index < bands->count && !dump->sink.error; index++) {
+        qg_band band = qg_make_band(bands, index);
+        hsize_t start[QG_MAX_RANK], sizes[QG_MAX_RANK];
+        for (size_t axis = 0; axis < band.shape.rank; axis++) {
+            start[axis] = band.start[axis];
+            sizes[axis] = band.shape.sizes[axis];
+        }
+        if (band.shape.rank)
+            qg_dump_note(dump, H5Sselect_hyperslab(whole, H5S_SELECT_SET, start, NULL, sizes, NULL));
+        hid_t part = qg_hdf5_space(&band.shape);
+        qg_dump_note(dump, H5Dwrite(dataset, type, part, whole, H5P_DEFAULT, band.data));
+        H5Sclose(part);
+    }
+    H5Sclose(whole);
+}
+
+static void write_array(const qg_group *group, const array *what, qg_bands *bands)
 {
     qg_dump *dump = group->dump;
+    const qg_shape *shape = &bands->shape;
     hid_t place = qg_dump_note(dump, H5Gopen2(dump->file, group->path, H5P_DEFAULT));
-    hid_t dataset =
-        create_dataset(dump, place, qg_dump_free_name(place, what->name).text, what->type, &what->shape);
-    if (qg_count(&what->shape))
-        qg_dump_note(dump, H5Dwrite(dataset, what->type, H5S_ALL, H5S_ALL, H5P_DEFAULT, what->data));
-    for (size_t index = 0; index < what->shape.rank && !dump->sink.error; index++) {
-        hid_t axis = find_or_make_axis(group, place, what->axes.names[index], what->shape.sizes[index]);
+    hid_t dataset = create_dataset(dump, place, qg_dump_free_name(place, what->name).text, what->type, shape);
+    write_bands(dump, dataset, what->type, bands);
+    for (size_t index = 0; index < shape->rank && !dump->sink.error; index++) {
+        hid_t axis = find_or_make_axis(
+            group, place, what->axes.names[qg_swapped_axis(what->axes.swap, index)], shape->sizes[index]);
         qg_dump_note(dump, H5DSattach_scale(dataset, axis, (unsigned)index));
         H5Dclose(axis);
     }
@@ -86,22 +106,10 @@ static void write_array(const qg_group *group, const array *what)
 static qg_status dump_array(qg_context *context, const qg_group *group, array what)
 {
     QG_TRY(qg_dump_status(context, group->dump));
-    size_t first = what.axes.swap[0], second = what.axes.swap[1];
-    void *swapped = NULL;
-    if (first != second) {
-        swapped = qg_allocate(context, qg_count(&what.shape), what.element_bytes);
-        if (!swapped)
-            return QG_OUT_OF_MEMORY;
-        qg_swap_axes(context, what.data, swapped, &what.shape, what.element_bytes, first, second);
-        array held = what;
-        what.data = swapped;
-        what.shape.sizes[first] = held.shape.sizes[second];
-        what.shape.sizes[second] = held.shape.sizes[first];
-        what.axes.names[first] = held.axes.names[second];
-        what.axes.names[second] = held.axes.names[first];
-    }
-    QG_QUIETLY(write_array(group, &what));
-    free(swapped);
+    qg_bands bands;
+    QG_TRY(qg_bands_begin(context, &what.held, what.axes.swap, &bands));
+    QG_QUIETLY(write_array(group, &what, &bands));
+    qg_bands_end(&bands);
     return qg_dump_status(context, group->dump);
 }
 
@@ -117,32 +125,40 @@ static qg_status complete_axes(qg_context *context, const qg_axes *given, const 
                        second, qg_describe_shape(shape).text);
     for (size_t axis = 0; axis < QG_MAX_RANK; axis++)
         if (!axes->names[axis])
-            axes->names[axis] = unnamed[axis == first ? second : axis == second ? first : axis];
+            axes->names[axis] = unnamed[qg_swapped_axis(axes->swap, axis)];
     return QG_OK;
+}
+
+static void read_floats(const void *tensor, size_t first, size_t count, void *values)
+{
+    qg_load_floats(tensor, first, count, values);
+}
+
+static void read_doubles(const void *tensor, size_t first, size_t count, void *values)
+{
+    qg_load_doubles(tensor, first, count, values);
 }
 
 qg_status qg_dump_tensor(qg_context *context, qg_group *group, const char *name, const qg_tensor *tensor,
                          const qg_axes *axes)
 {
     QG_TRY(qg_check_host_tensor(context, tensor));
-    array what = {name, tensor->data, H5T_NATIVE_FLOAT, sizeof(float), tensor->shape, {{0}, {0}}};
+    array what = {name, H5T_NATIVE_FLOAT, .held = {{read_floats, tensor}, sizeof(float), tensor->shape}};
+    if (tensor->type == QG_F64)
+        what =
+            (array){name, H5T_NATIVE_DOUBLE, .held = {{read_doubles, tensor}, sizeof(double), tensor->shape}};
     QG_TRY(complete_axes(context, axes, &tensor->shape, &what.axes));
-    qg_tensor widened = {0};
-    if (tensor->type == QG_F64) {
-        what.type = H5T_NATIVE_DOUBLE;
-        what.element_bytes = sizeof(double);
-    } else if (tensor->type != QG_F32) {
-        QG_TRY(qg_tensor_convert(context, tensor, QG_F32, &widened));
-        what.data = widened.data;
-    }
-    qg_status status = dump_array(context, group, what);
-    qg_tensor_free(&widened);
-    return status;
+    return dump_array(context, group, what);
 }
 
 static qg_status dump_values(qg_context *context, qg_group *group, const qg_quantized *quantized,
                              const qg_axes *axes)
 {
+    if (!quantized->format.rotation) {
+        qg_decoder decoder = qg_make_decoder(context, quantized, QG_F32);
+        qg_held_array held = {{qg_read_decoded, &decoder}, sizeof(float), quantized->shape};
+        return dump_array(context, group, (array){"values", H5T_NATIVE_FLOAT, held, *axes});
+    }
     qg_tensor values = {0};
     qg_status status = qg_dequantize(context, quantized, &values);
     if (status == QG_OK)
@@ -151,17 +167,35 @@ static qg_status dump_values(qg_context *context, qg_group *group, const qg_quan
     return status;
 }
 
+static void read_codes(const void *source, size_t first, size_t count, void *codes)
+{
+    const qg_quantized *quantized = source;
+    size_t columns = qg_columns(&quantized->shape), size = qg_code_size(&quantized->format.element);
+    if (qg_storage_bits(quantized->format.element.bits) > 4) {
+        memcpy(codes, (const char *)quantized->codes + first * size, count * size);
+        return;
+    }
+    for (uint8_t *next = codes; count;) {
+        size_t column = first % columns, length = column % 2 ? 1 : qg_min_size(count, columns - column);
+        const uint8_t *packed =
+            (const uint8_t *)quantized->codes + first / columns * quantized->row_bytes + column / 2;
+        if (column % 2)
+            *next = *packed >> 4;
+        else
+            qg_unpack_nibbles(packed, 1, length, next);
+        next += length;
+        first += length;
+        count -= length;
+    }
+}
+
 static qg_status dump_codes(qg_context *context, qg_group *group, const qg_quantized *quantized,
                             const qg_axes *axes)
 {
     size_t size = qg_code_size(&quantized->format.element);
     hid_t type = size == 1 ? H5T_NATIVE_UINT8 : size == 2 ? H5T_NATIVE_UINT16 : H5T_NATIVE_UINT32;
-    void *codes = qg_allocate(context, qg_count(&quantized->shape), size);
-    qg_status status = codes ? qg_unpack_codes(context, quantized, codes) : QG_OUT_OF_MEMORY;
-    if (status == QG_OK)
-        status = dump_array(context, group, (array){"codes", codes, type, size, quantized->shape, *axes});
-    free(codes);
-    return status;
+    return dump_array(context, group,
+                      (array){"codes", type, {{read_codes, quantized}, size, quantized->shape}, *axes});
 }
 
 /* The scales in the tensor's own axes, and one block's extent along each. Blocks of several rows may straddle
@@ -231,6 +265,7 @@ qg_status qg_dump_quantized(qg_context *context, qg_group *group, const qg_quant
     if (quantized->memory != QG_HOST_MEMORY)
         return QG_FAIL(context, QG_BAD_ARGUMENT,
                        "a dump takes tensors in host memory: use qg_quantized_copy");
+    QG_TRY(qg_check_quantized(context, quantized));
     qg_axes named;
     QG_TRY(complete_axes(context, axes, &quantized->shape, &named));
     QG_TRY(dump_values(context, group, quantized, &named));

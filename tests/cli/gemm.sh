@@ -85,6 +85,12 @@ done
 succeeds qg-gemm --x in.safetensors:empty --w normal:2x32 --format nvfp4 --csv --out y.h5
 equals "$(cells m | uniq)" 0
 
+testing "a result that overflows everywhere is the worst, not a perfect one"
+safetensors in.safetensors fine.x 2,32 3f85 fine.w 2,32 3fc1 over.x 2,32 4380 over.w 2,32 4380
+succeeds qg-gemm --capture in.safetensors --format bf16 --out-type fp16 --csv --plot y.svg
+equals "$(cells layer comparison=real_vs_reference | xargs)" "over fine"
+equals "$(cells sqnr_db layer=over | uniq) $(cells left_out layer=over | uniq)" "nan 4"
+
 testing "a capture"
 rough="3f80 3fc1 bf55 3e99 c013 3d71 3f2b"
 safetensors in.safetensors exact.x 1,4,32 3f80 exact.w 8,32 4000 worst.x 4,32 "$rough" worst.w 8,32 "$rough" \

@@ -18,6 +18,12 @@ succeeds qg-quantize in.safetensors --format e2m1:scale=none --csv --out y.h5
 equals "$(cells tensor) $(cells saturated) $(cells flushed) $(cells non_finite) $(cells max_abs)" "t 1 1 2 94"
 equals "$(values y.h5 /t/e2m1:scale=none/values | cut -d' ' -f1-3,5-)" "1 6 0 -6 2 -1.5 0"
 
+testing "finite values that overflow are not left out in silence"
+safetensors in.safetensors fine 4 3f85 over 4 4400 some 4 "3f85 4400" # 512 is past e4m3's 448
+succeeds qg-quantize in.safetensors --format e4m3:scale=none:overflow=ieee
+contains "$stderr" "some, e4m3:scale=none:overflow=ieee: the errors leave out 2 finite values"
+contains "$stdout" "nan dB, for over"
+
 testing "--layout kn scales columns, and the dump keeps the input's order"
 safetensors in.safetensors t 3,2 "42fe 437e" # columns of 127 and 254
 succeeds qg-quantize in.safetensors --format int8:block=row --layout kn --csv --out y.h5

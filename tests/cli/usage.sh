@@ -60,3 +60,14 @@ refuses 1 "GPU" env CUDA_VISIBLE_DEVICES= qg-quantize normal:4x32 --format e4m3 
 files_are w.safetensors
 succeeds gemm --format e4m3 --out y.h5
 refuses 1 "absent" qg-quantize y.h5:/absent --format e4m3
+
+testing "what cannot finish is refused before any tensor is read"
+# Reading this would be refused too, but for its own 32768 GiB.
+huge=normal:4194304x4194304
+refuses 1 "needs 4.915e+04 GiB" qg-quantize $huge --format e4m3
+refuses 1 "needs 4.915e+04 GiB" qg-gemm --x normal:1x4194304 --w $huge --format e4m3
+refuses 1 "only chip that can" qg-gemm --x $huge --w $huge --format f32 --chip h100
+refuses 2 "rotation" qg-gemm --x $huge --w $huge --x-format nvfp4:rotate=16
+refuses 1 "multiple of it, not 24" qg-quantize normal:24x4194304x24x4194304 --layout kn --format nvfp4:rotate=16
+refuses 1 "only chip that can" gemm --format e4m3 --format f32 --chip h100
+equals "$(cat "$stdout")" ""

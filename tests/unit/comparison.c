@@ -67,6 +67,25 @@ static void formats_have_their_known_errors(void **state)
     qg_tensor_free(&x);
 }
 
+static void a_format_measures_as_its_fake_quantized_copy_does(void **state)
+{
+    const char *const specs[] = {"nvfp4:like=torchao", "mxfp4:round=stochastic", "e4m3:block=5x7", "int4",
+                                 "fp16"};
+    const qg_shape shapes[] = {{3, {3, 7, 1001}}, {2, {700, 3}}, {2, {0, 5}}, {0, {0}}};
+    for (size_t i = 0; i < QG_LENGTH(specs) * QG_LENGTH(shapes); i++) {
+        qg_tensor x = drawn_tensor(*state, QG_STUDENT, 0, (qg_type)(i / 5), shapes[i % 4]), values = {0};
+        qg_format format = options_for(*state, specs[i % 5]).x_format;
+        qg_format_report report, expected;
+        assert_ok(*state, qg_measure_format(*state, &x, &format, &report));
+        assert_ok(*state, qg_fake_quantize(*state, &x, &format, &values, &expected.counts));
+        assert_ok(*state, qg_measure(*state, &values, &x, NULL, &expected.error));
+        assert_memory_equal(&report.error, &expected.error, sizeof report.error);
+        assert_memory_equal(&report.counts, &expected.counts, sizeof report.counts);
+        qg_tensor_free(&values);
+        qg_tensor_free(&x);
+    }
+}
+
 static void nvfp4_products_have_their_known_errors(void **state)
 {
     const struct {
@@ -229,6 +248,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(formats_have_their_known_errors),
+        CONTEXT_TEST(a_format_measures_as_its_fake_quantized_copy_does),
         CONTEXT_TEST(nvfp4_products_have_their_known_errors),
         CONTEXT_TEST(hoppers_adder_has_its_known_errors),
         CONTEXT_TEST(a_chain_worked_by_hand),

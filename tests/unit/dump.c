@@ -1,6 +1,7 @@
 /* Writing dumps. They are checked with plain HDF5 calls, and read back as sources. */
 #include "tests/support/files.h"
 #include "tests/support/recordings.h"
+#include "tests/support/tensors.h"
 
 #include "core/context.h"
 
@@ -149,6 +150,58 @@ static void scales_take_the_tensors_axes(void **state)
     }
 }
 
+static void assert_dumped(qg_context *context, hid_t file, const char *name, const qg_tensor *held,
+                          const size_t swap[2])
+{
+    qg_tensor swapped = {0};
+    if (swap[0] != swap[1])
+        assert_ok(context, qg_tensor_swap_axes(context, held, swap[0], swap[1], &swapped));
+    float *stored = read_dataset(file, name, H5T_NATIVE_FLOAT, NULL);
+    assert_true(memcmp(stored, swapped.data ? swapped.data : held->data,
+                       qg_count(&held->shape) * sizeof *stored) == 0);
+    free(stored);
+    qg_tensor_free(&swapped);
+}
+
+static void tensors_of_several_bands_arrive_whole(void **state)
+{
+    static const struct {
+        qg_shape shape;
+        qg_axes axes;
+    } cases[] = {
+        {{2, {2, 530001}}, {.swap = {0, 0}}},      {{2, {701, 803}}, {.swap = {0, 0}}},
+        {{2, {701, 803}}, {.swap = {0, 1}}},       {{3, {2, 2101, 259}}, {.swap = {2, 1}}},
+        {{4, {1, 37, 301, 49}}, {.swap = {1, 2}}}, {{4, {5, 11, 97, 101}}, {.swap = {0, 3}}},
+    };
+    qg_context *context = *state;
+    qg_format format;
+    assert_ok(context, qg_format_parse(context, "nvfp4", &format));
+    for (size_t i = 0; i < QG_LENGTH(cases); i++) {
+        qg_tensor input = drawn_tensor(context, QG_NORMAL, i, QG_F32, cases[i].shape), values = {0};
+        qg_quantized quantized = {0};
+        qg_dump *dump;
+        assert_ok(context, qg_quantize(context, &input, &format, &quantized));
+        assert_ok(context, qg_dump_create(context, "a.h5", &dump));
+        assert_ok(context, qg_dump_tensor(context, qg_dump_root(dump), "input", &input, &cases[i].axes));
+        assert_ok(context, qg_dump_quantized(context, qg_dump_root(dump), &quantized, &cases[i].axes));
+        assert_ok(context, qg_dump_finish(context, dump));
+
+        hid_t file = H5Fopen("a.h5", H5F_ACC_RDONLY, H5P_DEFAULT);
+        assert_dumped(context, file, "input", &input, cases[i].axes.swap);
+        assert_ok(context, qg_dequantize(context, &quantized, &values));
+        assert_dumped(context, file, "values", &values, cases[i].axes.swap);
+        const uint8_t *codes = input.data;
+        assert_ok(context, qg_unpack_codes(context, &quantized, input.data));
+        for (size_t j = 0, count = qg_count(&values.shape); j < count; j++)
+            ((float *)values.data)[j] = codes[j];
+        assert_dumped(context, file, "codes", &values, cases[i].axes.swap);
+        H5Fclose(file);
+        qg_quantized_free(&quantized);
+        qg_tensor_free(&values);
+        qg_tensor_free(&input);
+    }
+}
+
 static void any_text_names_a_new_group(void **state)
 {
     qg_context *context = *state;
@@ -235,6 +288,7 @@ int main(void)
         FOLDER_TEST(a_dump_holds_everything_in_the_inputs_order),
         CONTEXT_TEST(a_version_1_dump_still_opens_whole),
         FOLDER_TEST(scales_take_the_tensors_axes),
+        FOLDER_TEST(tensors_of_several_bands_arrive_whole),
         FOLDER_TEST(any_text_names_a_new_group),
         FOLDER_TEST(an_axis_name_has_one_size_down_the_tree),
         FOLDER_TEST(a_disk_that_fills_at_any_point_leaves_the_older_file),

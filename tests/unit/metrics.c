@@ -51,12 +51,42 @@ static void zeros_equals_and_nothing(void **state)
     float zeros[] = {0, -0.0f}, some[] = {3, -4}, nans[] = {NAN, NAN};
     assert_no_error(measure_floats(*state, zeros, (float[]){0, 0}, NULL, 2), 2);
     assert_no_error(measure_floats(*state, some, some, NULL, 2), 2);
-    assert_no_error(measure_floats(*state, nans, some, NULL, 2), 0);
     assert_no_error(measure_floats(*state, NULL, NULL, NULL, 0), 0);
     qg_metrics m = measure_floats(*state, some, zeros, NULL, 2);
     assert_true(m.sqnr_db == -INFINITY && m.relative_norm == INFINITY && m.gain == 0 && m.cosine == 0);
     m = measure_floats(*state, zeros, some, NULL, 2);
     assert_true(m.sqnr_db == 0 && m.relative_norm == 1 && m.gain == 0 && m.cosine == 0);
+    m = measure_floats(*state, nans, some, NULL, 2);
+    assert_true(m.count == 0 && m.non_finite == 2 && isnan(m.max_abs) && isnan(m.rmse) && isnan(m.sqnr_db));
+    assert_true(isnan(m.relative_norm) && isnan(m.cosine) && isnan(m.gain) && isnan(m.identical));
+}
+
+static void float64_is_measured_over_its_whole_range(void **state)
+{
+    enum { COUNT = 5 * 300 };
+    static double values[COUNT], baseline[COUNT];
+    qg_tensor a = {values, QG_F64, .shape = {1, {COUNT}}}, b = {baseline, QG_F64, .shape = a.shape};
+    for (int exponent = -1060; exponent <= 1015; exponent += 25) {
+        for (size_t i = 0; i < COUNT; i++) {
+            values[i] = ldexp((double[]){1, 3, -7, 0, NAN}[i % 5], exponent);
+            baseline[i] = ldexp((double[]){1, 2, -4, 2, 1e9}[i % 5], exponent);
+        }
+        qg_metrics m;
+        assert_ok(*state, qg_measure(*state, &a, &b, NULL, &m));
+        assert_true(m.non_finite == COUNT / 5 && m.identical == 0.25 && m.mse == ldexp(3.5, 2 * exponent));
+        assert_true(m.mean_abs == ldexp(1.5, exponent) && m.mean_error == ldexp(-1, exponent));
+        assert_close(m.rmse, ldexp(sqrt(3.5), exponent));
+        assert_close(m.sqnr_db, 10 * log10(25.0 / 14));
+        assert_close(m.gain, 35.0 / 25);
+        assert_close(m.cosine, 35 / sqrt(59 * 25));
+
+        /* The two sides far apart. */
+        for (size_t i = 0; i < COUNT; i++)
+            values[i] = (double[]){1, 3, -7, 0, NAN}[i % 5];
+        assert_ok(*state, qg_measure_slices(*state, &b, &a, NULL, 0, COUNT, &m));
+        assert_close(m.gain, ldexp(35.0 / 59, exponent));
+        assert_close(m.cosine, 35 / sqrt(59 * 25));
+    }
 }
 
 static void check_against_plain_sums(const qg_tensor *a, const qg_tensor *b, qg_metrics m)
@@ -168,6 +198,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_case_worked_by_hand),
         CONTEXT_TEST(zeros_equals_and_nothing),
+        CONTEXT_TEST(float64_is_measured_over_its_whole_range),
         CONTEXT_TEST(every_pair_of_types_on_every_processor),
         CONTEXT_TEST(a_slice_measures_as_its_copy_does),
         CONTEXT_TEST(bad_requests_are_named),
