@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { OLDEST_CAPABILITY = 80, SCRATCH_PIECES = 8, LARGEST_KEPT_PIECE = 64 << 20 };
+enum { OLDEST_CAPABILITY = 80, SCRATCH_PIECES = 24, LARGEST_KEPT_PIECE = 64 << 20 };
 
 typedef struct {
     void *memory;

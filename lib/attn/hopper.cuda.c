@@ -1,0 +1,143 @@
+#include "attn/hopper.h"
+
+#include <cuda_runtime_api.h>
+
+enum { HOPPER = 90, SWIZZLE_BYTES = 128, SECTION_BYTES = 24 << 20 /* of K and V: half of the L2 cache */ };
+
+static bool is_shared_by_head(const qg_operand_plan *operand)
+{
+    return operand->share == QG_SHARE_NONE || operand->share == QG_SHARE_HEAD;
+}
+
+static bool has_style(const qg_kernel_plan *plan, qg_hopper_style style)
+{
+    bool own_int8 = style == QG_STYLE_OWN_INT8, own_e4m3 = style == QG_STYLE_OWN_E4M3,
+         own = own_int8 || own_e4m3;
+    bool sage2 = style == QG_STYLE_SAGE2;
+    /* Beyond these, a tile's weight or P's code would overflow. */
+    if (own_int8 && (plan->offset != QG_LOG2_255 || plan->threshold > 8 || !plan->v.rotated))
+        return false;
+    if (own_e4m3 && plan->offset > QG_LOG2_448)
+        return false;
+    return plan->sum_order == qg_sum_order_of(style) &&
+           (style == QG_STYLE_FA4 || plan->cubic == QG_CUBIC_NEVER) && plan->scales_last_tile == sage2 &&
+           plan->tile_relative == own && plan->sums_rounded == own && plan->linear_exp2 == own_e4m3 &&
+           plan->first_key_apart == own_int8 && (plan->value_bias != 0) == own_int8 &&
+           (own_int8 || sage2 ? plan->v.share == QG_SHARE_CHANNEL : is_shared_by_head(&plan->v));
+}
+
+/* What the instruction takes an operand as. */
+static qg_held carrier_of(const qg_product_plan *product, qg_held held, qg_held other)
+{
+    if (product->expanded)
+        return held == QG_HELD_FP16 || other == QG_HELD_FP16 ? QG_HELD_FP16 : QG_HELD_BF16;
+    return held == QG_HELD_INT4 ? QG_HELD_INT8 : held;
+}
+
+static bool can_run(const qg_hopper_kernel *kernel, const qg_attention_plan *plan)
+{
+    const qg_kernel_plan *recipe = &plan->kernel;
+    qg_held q = recipe->q.held, k = recipe->k.held;
+    bool integers = kernel->qk == QG_HELD_INT8;
+    return has_style(recipe, kernel->style) && recipe->tile_keys <= kernel->keys &&
+           carrier_of(&plan->scores, q, k) == kernel->qk && carrier_of(&plan->scores, k, q) == kernel->qk &&
+           recipe->p == kernel->p && !qg_format_of(recipe->v.held).block &&
+           carrier_of(&plan->values, recipe->v.held, recipe->p) ==
+               (kernel->p == QG_HELD_UINT8 ? QG_HELD_INT8 : kernel->p) &&
+           recipe->accumulation == (kernel->promoted ? QG_PV_PROMOTED : QG_PV_CHAINED) &&
+           recipe->max_domain == (integers || recipe->tile_relative ? QG_MAX_OF_LOGITS : QG_MAX_OF_SCORES) &&
+           (integers ? recipe->k.share != QG_SHARE_TOKEN : is_shared_by_head(&recipe->k)) &&
+           recipe->q.smoothing == QG_SMOOTH_NONE && recipe->score_type == QG_F32;
+}
+
+const qg_hopper_kernel *qg_hopper_kernel_at(size_t index)
+{
+    const qg_hopper_kernel *(*const lists[])(size_t) = {qg_hopper_16_bit_kernel, qg_hopper_fp8_kernel,
+                                                        qg_hopper_fa4_kernel, qg_hopper_int8_kernel};
+    for (size_t list = 0; list < QG_LENGTH(lists); list++)
+        for (size_t i = 0; lists[list](i); i++)
+            if (index-- == 0)
+                return lists[list](i);
+    return NULL;
+}
+
+const qg_hopper_kernel *qg_hopper_find_kernel(const qg_gpu_info *gpu, const qg_attention_problem *problem,
+                                              const qg_attention_plan *plan)
+{
+    /* Keys on the chip design another adder. Kernels count keys in an int, a tile beyond the last. */
+    if (gpu->compute_capability != HOPPER || strcmp(plan->provenance.chip, "h100") != 0 ||
+        problem->keys > INT32_MAX - 2 * QG_SPARE_KEYS || problem->queries > INT32_MAX - QG_SPARE_KEYS)
+        return NULL;
+    const qg_hopper_kernel *best = NULL, *kernel;
+    for (size_t i = 0; (kernel = qg_hopper_kernel_at(i)); i++)
+        if (kernel->dim == qg_padded_dim(problem->dim) && can_run(kernel, plan) &&
+            (!best || kernel->keys < best->keys))
+            best = kernel;
+    return best;
+}
+
+bool qg_hopper_writes_output(const qg_attention_job *job)
+{
+    const qg_gpu_operand *v = &job->operands[QG_VALUES];
+    bool restores_v = v->restoring ? v->width == v->pitch : !v->plan.rotated;
+    return qg_type_size(job->output_type) == 2 && (uintptr_t)job->output % 16 == 0 && v->dim % 8 == 0 &&
+           restores_v && !v->means;
+}
+
+static qg_status map_operand(qg_context *context, const qg_gpu_operand *operand, size_t box_rows,
+                             qg_tensor_map *map)
+{
+    size_t size = qg_stored_bytes(operand->stored), row = operand->pitch * size, head = operand->rows * row;
+    qg_tiled_array array = {operand->codes,
+                            {row, operand->rows, operand->heads, operand->batches},
+                            {row, head, head * operand->heads},
+                            qg_min_size(row, SWIZZLE_BYTES),
+                            box_rows};
+    if (!operand->codes) {
+        array.data = operand->source;
+        array.sizes[0] = operand->dim * size;
+        array.strides[0] = operand->strides.token * size;
+        array.strides[1] = operand->strides.head * size;
+        array.strides[2] = operand->strides.batch * size;
+    }
+    return qg_encode_tensor_map(context, &array, map);
+}
+
+/* Equal tasks go head by head, which keeps K and V in the cache. Unequal ones must also end on short ones. */
+static uint32_t choose_section_heads(const qg_attention_job *job)
+{
+    const qg_gpu_operand *k = &job->operands[QG_KEYS], *v = &job->operands[QG_VALUES];
+    size_t bytes = job->problem.keys * k->pitch * (qg_stored_bytes(k->stored) + qg_stored_bytes(v->stored));
+    size_t kv_heads = job->problem.mask == QG_MASK_NONE ? 1 : qg_max_size(SECTION_BYTES / bytes, 1);
+    size_t all = (size_t)k->batches * k->heads;
+    return (uint32_t)qg_divide_up(all, qg_divide_up(all, kv_heads)) *
+           job->operands[QG_QUERIES].heads_of_kv_head;
+}
+
+qg_status qg_hopper_prepare(qg_context *context, const qg_hopper_kernel *kernel, const qg_attention_job *job,
+                            qg_hopper_launch *launch)
+{
+    size_t tasks_of_head = qg_divide_up(job->problem.rows, kernel->rows);
+    *launch =
+        (qg_hopper_launch){.job = *job,
+                           .tasks = (uint32_t)(job->problem.batches * job->problem.heads * tasks_of_head),
+                           .tasks_of_head = (uint32_t)tasks_of_head,
+                           .section_heads = choose_section_heads(job)};
+    for (qg_role role = QG_QUERIES; role < QG_ROLES; role++)
+        if (!qg_is_in_key_blocks(&job->operands[role]))
+            QG_TRY(map_operand(context, &job->operands[role],
+                               role == QG_QUERIES ? kernel->rows : kernel->keys, &launch->maps[role]));
+    cudaError_t error = cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                             (int)kernel->shared_bytes);
+    QG_TRY(qg_gpu_check(context, (int)error, "loading a kernel"));
+    QG_TRY(qg_gpu_scratch(context, sizeof *launch->tasks_taken, (void **)&launch->tasks_taken));
+    return qg_gpu_zero(context, launch->tasks_taken, sizeof *launch->tasks_taken);
+}
+
+qg_status qg_hopper_start(qg_context *context, const qg_hopper_kernel *kernel, qg_hopper_launch *launch)
+{
+    dim3 grid = {(unsigned)qg_min_size(launch->tasks, (size_t)qg_gpu_find(context)->multiprocessors), 1, 1};
+    cudaError_t error = cudaLaunchKernel(kernel->function, grid, (dim3){kernel->threads, 1, 1},
+                                         (void *[]){launch}, kernel->shared_bytes, NULL);
+    return qg_gpu_check(context, (int)error, "starting attention");
+}

@@ -1,0 +1,15 @@
+/* FlashAttention-3's arithmetic in bf16 and fp16. */
+#include "attn/hopper_kernel.cuh"
+
+template <qg_held held> static const qg_hopper_kernel *kernel_in(size_t index)
+{
+    using Fa3 = Arithmetic<QG_STYLE_FA3, held, held, CHAINED>;
+    return kernel_at<Shape<Fa3, 64, 128, 3, 0>, Shape<Fa3, 64, 192, 3, IN_TURN>, Shape<Fa3, 128, 128, 2, 0>,
+                     Shape<Fa3, 128, 176, 2, 0>, Shape<Fa3, 256, 80, 2, 80>,
+                     Shape<Fa3, 256, 128, 2, IN_TURN>>(index);
+}
+
+const qg_hopper_kernel *qg_hopper_16_bit_kernel(size_t index)
+{
+    return index % 2 ? kernel_in<QG_HELD_FP16>(index / 2) : kernel_in<QG_HELD_BF16>(index / 2);
+}

@@ -1,0 +1,166 @@
+/* From a task's accumulators to global memory. The common cases of attn/gpu_finish.cu are done here, in
+ * registers. */
+#ifndef QG_ATTN_HOPPER_OUTPUT_CUH
+#define QG_ATTN_HOPPER_OUTPUT_CUH
+
+#include "attn/hopper_softmax.cuh"
+
+/* quantgap-int8 reads a tile's unsigned sum as a float without converting it. That float is the sum times
+ * 2^-149, and multiplied by the tile's weight times 2^118 it leaves O exactly 2^31 times too small. */
+constexpr float INT8_WEIGHT_UNIT = 0x1p118f, INT8_TOTAL_UNIT = 0x1p31f;
+
+/* O lies in the registers as the scores do: value i is of row i / 2 % 2 and channel column_of(i) +
+ * first_column(). */
+template <class S> using Totals = float[S::dim / 2];
+
+/* Two floats for each of the thread's two channels from value i on. */
+template <class S, class Pair> QG_DEVICE float4 of_channels(const Pair *pairs, const Task &task, int i)
+{
+    return __ldg((const float4 *)(pairs + (size_t)task.kv_head * S::dim + first_column()) + column_of(i) / 2);
+}
+
+template <class S>
+QG_DEVICE void normalize(const qg_attention_job &job, const Task &task, const qg_row_state (&states)[2],
+                         Totals<S> &o)
+{
+    const qg_kernel_plan plan = folded_plan<S>(job);
+    float reciprocals[2];
+#pragma unroll
+    for (int h = 0; h < 2; h++)
+        reciprocals[h] =
+            states[h].sum != 0 ? qg_rcp_approx(states[h].sum) * (S::own_int8 ? INT8_TOTAL_UNIT : 1) : 0;
+#pragma unroll
+    for (int first = 0; first < S::dim / 2; first += 4) {
+        float4 scales = plan.v.share == QG_SHARE_CHANNEL
+                            ? of_channels<S>(job.operands[QG_VALUES].scales, task, first)
+                            : float4{0, task.v_decode, 0, task.v_decode};
+#pragma unroll
+        for (int i = first; i < first + 4; i++)
+            o[i] = qg_normalized(&plan, o[i], reciprocals[i / 2 % 2], i % 2 ? scales.w : scales.y);
+    }
+}
+
+/* Undoes V's rotation, and adds key 0 to the rows that see it. */
+template <class S>
+QG_DEVICE void restore(const qg_attention_job &job, const Task &task, const Softmax<S> &softmax,
+                       const qg_row_state (&states)[2], Totals<S> &o)
+{
+    butterflies_within(o, 1);
+    butterflies_across(o, 1);
+    butterflies_across(o, 2);
+#pragma unroll
+    for (int span = 4; span < S::dim / 2; span *= 2)
+        butterflies_within(o, span);
+    bool merges[2];
+    qg_first_key_merge merge[2];
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        qg_key_range keys = qg_visible_keys(&job.problem, softmax.query_of(h));
+        merges[h] = keys.begin == 0 && keys.end > 0;
+        merge[h] = qg_merge_first_key(&job.plan.kernel, states[h].bias, states[h].sum, states[h].first_logit);
+    }
+#pragma unroll
+    for (int first = 0; first < S::dim / 2; first += 4) {
+        float4 both = of_channels<S>(job.operands[QG_VALUES].restoring, task, first);
+#pragma unroll
+        for (int i = first; i < first + 4; i++) {
+            int h = i / 2 % 2;
+            o[i] *= i % 2 ? both.z : both.x;
+            if (merges[h])
+                o[i] = fmaf(o[i], merge[h].of_rest, (i % 2 ? both.w : both.y) * merge[h].of_first);
+        }
+    }
+    bool empty[2] = {!merges[0] && states[0].sum == 0, !merges[1] && states[1].sum == 0};
+    if (__any_sync(~0u, empty[0] || empty[1])) {
+#pragma unroll
+        for (int i = 0; i < S::dim / 2; i++)
+            o[i] = empty[i / 2 % 2] ? 0 : o[i];
+    }
+}
+
+/* Each of `lanes` adjacent threads ends with the words that had its number in all of them. */
+template <int lanes> QG_DEVICE void transpose(uint32_t (&words)[lanes])
+{
+#pragma unroll
+    for (int bit = 1; bit < lanes; bit *= 2) {
+        bool upper = threadIdx.x & bit;
+#pragma unroll
+        for (int i = 0; i < lanes; i++) {
+            if (!(i & bit)) {
+                uint32_t received = from_lane_xor(upper ? words[i] : words[i + bit], bit);
+                words[i] = upper ? received : words[i];
+                words[i + bit] = upper ? words[i + bit] : received;
+            }
+        }
+    }
+}
+
+template <class S, qg_held type>
+QG_DEVICE void store_output(const qg_attention_job &job, const Task &task, const Totals<S> &o)
+{
+    constexpr int lanes = S::store_lanes;
+    int own = 8 * (threadIdx.x % lanes) + 2 * (threadIdx.x % 4 - threadIdx.x % lanes);
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        uint16_t *to =
+            (uint16_t *)job.output + task.output_offset + row_in_block(h) * job.problem.out.token + own;
+        int channels =
+            task.first_row + row_in_block(h) < (uint32_t)job.problem.rows ? (int)job.problem.dim - own : 0;
+#pragma unroll
+        for (int first = 0; first < S::dim; first += 8 * lanes) {
+            struct __align__(4 * lanes)
+            {
+                uint32_t words[lanes];
+            }
+            vector;
+#pragma unroll
+            for (int i = 0; i < lanes; i++)
+                vector.words[i] = pack<type>(o[first / 2 + 4 * i + 2 * h], o[first / 2 + 4 * i + 2 * h + 1]);
+            transpose(vector.words);
+            if (first < channels)
+                *(decltype(vector) *)(to + first) = vector;
+        }
+    }
+}
+
+/* For qg_gpu_finish_rows(). */
+template <class S>
+QG_DEVICE void store_unfinished(const qg_attention_job &job, const Task &task,
+                                const qg_row_state (&states)[2], const Totals<S> &o)
+{
+    constexpr float unit = S::own_int8 ? INT8_TOTAL_UNIT : 1;
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        size_t row = task.first_row + row_in_block(h), index = task.head * job.problem.rows + row;
+        if (row < job.problem.rows && first_column() == 0)
+            job.states[index] = states[h];
+        if (row < job.problem.rows && job.totals) {
+#pragma unroll
+            for (int i = 2 * h; i < S::dim / 2; i += 4)
+                *(float2 *)(job.totals + index * S::dim + first_column() + column_of(i)) = {o[i] * unit,
+                                                                                            o[i + 1] * unit};
+        }
+    }
+}
+
+template <class S>
+QG_DEVICE void store_task(const qg_attention_job &job, const Task &task, const Softmax<S> &softmax,
+                          Totals<S> &o)
+{
+    __syncwarp(); /* for the rows' notes */
+    const qg_row_state states[2] = {softmax.finish(0, task.k_decode), softmax.finish(1, task.k_decode)};
+    if (job.states)
+        store_unfinished<S>(job, task, states, o);
+    if (!job.totals) {
+        normalize<S>(job, task, states, o);
+        if (S::own_int8)
+            restore(job, task, softmax, states, o);
+        if (job.output_type == QG_BF16)
+            store_output<S, QG_HELD_BF16>(job, task, o);
+        else
+            store_output<S, QG_HELD_FP16>(job, task, o);
+    }
+    __syncwarp();
+}
+
+#endif
