@@ -38,6 +38,13 @@ static const struct {
     {0, {{"help", NULL, "print this text", .flag = &given.help}}},
 };
 
+/* A thread that spins at the end of a parallel loop holds the core that its partner needs, which makes a run
+ * several times slower on a busy machine. The priority puts this before OpenMP's own start. */
+__attribute__((constructor(101))) static void let_idle_threads_sleep(void)
+{
+    setenv("OMP_WAIT_POLICY", "passive", false);
+}
+
 void check_about(const char *subject, qg_status status)
 {
     if (status != QG_OK)
