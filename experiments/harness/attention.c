@@ -75,6 +75,14 @@ void table_attention(table *results, const attention_inputs *inputs, const qg_re
     free(mask);
 }
 
+void table_stages(table *results, const qg_attention_report *report)
+{
+    static const char *const columns[] = {"qk_error", "p_error", "v_error", "adder_error", "output_error"};
+    table_number(results, "real_error", report->metrics[QG_ATTENTION_REAL_VS_REFERENCE].relative_norm);
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        table_number(results, columns[i], report->metrics[QG_STAGE_QK + i].relative_norm);
+}
+
 qg_axes attention_axes(const attention_inputs *inputs, const char *tokens, const char *heads)
 {
     size_t rank = inputs->q.shape.rank;

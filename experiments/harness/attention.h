@@ -19,6 +19,9 @@ qg_recipe run_recipe(const char *spec, const char *chip);
 void table_attention(table *results, const attention_inputs *inputs, const qg_recipe *recipe,
                      const qg_attention_run *outcome, const char *comparison, const qg_metrics *metrics);
 
+/* The relative 2-norms real_error, qk_error, p_error, v_error, adder_error and output_error. */
+void table_stages(table *results, const qg_attention_report *report);
+
 /* A new group with the settings, reference, fake and real. `fake` may have no data. */
 qg_group *dump_attention(qg_group *parent, const char *name, const attention_inputs *inputs,
                          const qg_recipe *recipe, const qg_provenance *provenance, const qg_tensor *fake,

@@ -34,6 +34,11 @@ static bool on_hopper(void)
     return gpu_in_use() && gpu_in_use()->compute_capability == HOPPER;
 }
 
+void use_gpu_for_every_size(void)
+{
+    check(qg_set_device(run.context, gpu_in_use() ? QG_DEVICE_GPU : QG_DEVICE_CPU));
+}
+
 double attention_case_work(const attention_case *shape, size_t methods)
 {
     return (double)(shape->batch * shape->heads * (shape->queries + shape->keys) * shape->dim *
@@ -74,8 +79,7 @@ static void begin_case(open_case *open)
     const attention_case *shape = open->shape;
     attention_inputs *inputs = &open->inputs;
     progress_step(open->name, attention_case_work(shape, 0));
-    /* Left to choose, the library would keep a small case on the CPU, and it would have no time. */
-    check(qg_set_device(run.context, gpu_in_use() ? QG_DEVICE_GPU : QG_DEVICE_CPU));
+    use_gpu_for_every_size();
     *inputs =
         (attention_inputs){.options = {.causal = shape->causal, .rows = gpu_in_use() ? 0 : shape->cpu_rows},
                            .q = draw(shape, 0, shape->queries, shape->heads),
@@ -130,6 +134,7 @@ static void add_row(const open_case *open, const attention_method *method, const
                               result->recipe.chip.row ? " on h100" : "");
     table_row(results);
     table_text(results, "case", open->name);
+    table_text(results, "distribution", qg_distribution_name(open->shape->distribution));
     table_text(results, "method", label);
     table_attention(results, &open->inputs, &result->recipe, outcome, comparison, &metrics);
     table_text(results, "speedup", NULL);
@@ -227,8 +232,8 @@ static bool repeats_earlier(const table *results, size_t row)
 void show_attention_runs(const table *results)
 {
     static const char *const origin[] = {"method", "recipe", "chip", "engine", "evidence"};
-    static const char *const speed[] = {"case",    "method",        "seconds",      "tflops",
-                                        "speedup", "total_seconds", "total_speedup"};
+    static const char *const speed[] = {"case",   "distribution", "method",        "seconds",
+                                        "tflops", "speedup",      "total_seconds", "total_speedup"};
     table origins = {0}, speeds = {0};
     for (size_t row = 0; row < results->row_count; row++) {
         if (!repeats_earlier(results, row))

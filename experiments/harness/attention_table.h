@@ -33,6 +33,9 @@ typedef struct {
     published_figure figures[MOST_FIGURES]; /* in columns published_METRIC; the first also in published */
 } attention_method;
 
+/* If there is one, and --device allows it. Left to choose, the library keeps a small case on the CPU. */
+void use_gpu_for_every_size(void);
+
 /* For progress_begin(). */
 double attention_case_work(const attention_case *shape, size_t methods);
 

@@ -45,3 +45,17 @@ near 2.70e-2 3 "$(cells ours quantity=relative_mse "method=mxfp4 QuEST, as relea
 near 1.271e-2 1 "$(cells ours quantity=relative_mse "method=mxfp4 QuEST, nearest scale")"
 between -0.01 0.01 "$(cells difference data=analytic)"
 contains y.svg published
+
+testing "attention's adder against the context, against an H100's measurements"
+succeeds qg-table-attn-context --quick --device cpu --csv --plot y.svg
+near 0.14 10 "$(cells adder_error v=positive keys=8192 recipe=fa3-e4m3)"
+between 0 0.002 "$(cells adder_error v=positive recipe=vllm-e4m3)"
+between 0 0.003 "$(cells relative_norm v=positive keys=8192 comparison=fake_vs_reference)"
+contains y.svg sage2
+
+testing "Hopper's recipes, which have no time on a CPU"
+succeeds qg-table-attn-speed --quick --device cpu --csv --plot y.svg
+near 0.99856 0.02 "$(cells cosine distribution=normal recipe=fa3-e4m3)"
+near 0.99925 0.02 "$(cells cosine distribution=normal recipe=sage2)"
+equals "$(cells tflops | xargs)" ""
+contains y.svg outliers
