@@ -230,8 +230,10 @@ static void float64_beyond_float32_is_counted(void **state)
         for (size_t tiny = 0; tiny < 2 && !format.rotation && format.element.bits < 32; tiny++) {
             qg_tensor input = {.data = values[tiny], .type = QG_F64, .shape = {1, {2}}};
             quantizer_results got = run_quantizer(*state, &format, &input, QG_HOST_MEMORY, QG_F64);
-            if (got.counts.saturated != (tiny ? 0 : 2) || got.counts.flushed != (tiny ? 2 : 0) || (tiny && value_at(&got.faked, 0) != 0))
-                fail_msg("%s of %g: %zu saturated, %zu flushed", format.spec, values[tiny][0], got.counts.saturated, got.counts.flushed);
+            if (got.counts.saturated != (tiny ? 0 : 2) || got.counts.flushed != (tiny ? 2 : 0) ||
+                (tiny && value_at(&got.faked, 0) != 0))
+                fail_msg("%s of %g: %zu saturated, %zu flushed", format.spec, values[tiny][0],
+                         got.counts.saturated, got.counts.flushed);
             free_results(&got);
         }
     }
@@ -291,7 +293,8 @@ int main(void)
                                        CONTEXT_TEST(dequantizing_rounds_once),
                                        CONTEXT_TEST(zero_tiny_and_huge_inputs_stay_finite),
                                        CONTEXT_TEST(default_scales_keep_extreme_values),
-                                       CONTEXT_TEST(float64_beyond_float32_is_counted), CONTEXT_TEST(nan_and_inf_leave_finite_values_alone),
+                                       CONTEXT_TEST(float64_beyond_float32_is_counted),
+                                       CONTEXT_TEST(nan_and_inf_leave_finite_values_alone),
                                        CONTEXT_TEST(empty_tensors_and_scalars_work)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

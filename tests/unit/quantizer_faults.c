@@ -167,18 +167,21 @@ static void clipped_and_lost_values_are_counted(void **state)
 /* TransformerEngine#3281: stochastic rounding gave all zeros. Its error is at most one step, of 2 in 6. */
 static void stochastic_rounding_follows_seed_and_stream(void **state)
 {
-    qg_tensor input = drawn_tensor(*state, QG_UNIFORM, 0, QG_BF16, qg_matrix_shape(16, 64)), got[4] = {{0}};
+    qg_tensor input = drawn_tensor(*state, QG_UNIFORM, 0, QG_BF16, qg_matrix_shape(16, 64));
+    float got[4][1024];
     for (size_t i = 0; i < 4; i++) {
         qg_format format = format_of(*state, "nvfp4:round=stochastic");
+        qg_tensor output = float_matrix(got[i], 16, 64);
         format.seed = i == 2;
         format.stream = i == 3;
-        assert_ok(*state, qg_fake_quantize(*state, &input, &format, &got[i], NULL));
-        for (size_t j = 0; j < 1024; j++)
-            assert_within(value_at(&got[i], j), value_at(&input, j), 1 / 3.0);
-        assert_true((memcmp(got[i].data, got[0].data, 1024 * sizeof(float)) == 0) == (i < 2));
+        assert_ok(*state, qg_fake_quantize(*state, &input, &format, &output, NULL));
+        size_t changed = 0;
+        for (size_t j = 0; j < 1024; j++) {
+            assert_within(got[i][j], value_at(&input, j), 1 / 3.0);
+            changed += got[i][j] != got[0][j];
+        }
+        assert_true((changed == 0) == (i < 2));
     }
-    for (size_t i = 0; i < 4; i++)
-        qg_tensor_free(&got[i]);
     qg_tensor_free(&input);
 }
 
