@@ -6,7 +6,7 @@ void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first,
     const qg_block_kernels *kernels = QG_CHOOSE_FOR_ISA(isa, qg_block_kernels_for);
     const qg_element_kernels *writer = QG_CHOOSE_FOR_ISA(isa, qg_element_kernels_for);
     const qg_grid *grid = &job->grid;
-    _Alignas(64) float elements[QG_RUN_ROOM], scales[QG_RUN_ROOM], buffer[QG_RUN_ROOM];
+    _Alignas(64) float scales[QG_RUN_ROOM], buffer[QG_RUN_ROOM];
     qg_sink sink = {values, job->value_type, job->decoding.last, streaming};
     size_t row = first / grid->columns, column = first % grid->columns;
     while (count) {
@@ -14,16 +14,15 @@ void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first,
         size_t skipped = column % grid->block_columns,
                blocks = qg_divide_up(skipped + length, grid->block_columns);
         /* The kernels read past the end, and stray subnormals there would slow them. */
-        memset(elements + length, 0, QG_STRIP * sizeof *elements);
+
         memset(scales + blocks, 0, QG_STRIP * sizeof *scales);
         qg_decode_scale_run(job->scale_type, job->scales,
                             row / grid->block_rows * grid->scale_columns + column / grid->block_columns,
                             blocks, scales);
         kernels->block_multipliers(job->decoding, scales, blocks, scales);
         qg_by_element multipliers = kernels->spread(scales, grid->block_columns, skipped, length, buffer);
-        qg_decode_run(&job->codec, (const char *)job->codes + row * grid->row_bytes, column, length,
-                      elements);
-        writer->store_values(elements, multipliers, length, &sink);
+        writer->decode(&job->codec, (const char *)job->codes + row * grid->row_bytes, column, length,
+                       multipliers, &sink);
         sink.values = (char *)sink.values + length * qg_type_size(sink.type);
         count -= length;
         column += length;

@@ -5,6 +5,16 @@
 #include "core/bits.h"
 #include "quantgap/quant.h"
 
+/* qg_select(), but where floats cannot trap (make/quant.mk) gcc vectorizes a plain choice, in fewer steps. */
+QG_INLINE int32_t qg_pick(int32_t condition, int32_t if_true, int32_t if_false)
+{
+#ifdef __NO_TRAPPING_MATH__
+    return condition ? if_true : if_false;
+#else
+    return qg_select(condition, if_true, if_false);
+#endif
+}
+
 /* An element's constants, derived once for each call. An integer is treated as a float whose values are all
  * subnormal, so the two differ only in how the sign is stored. Codes here are magnitudes. */
 typedef struct {
@@ -60,7 +70,7 @@ QG_INLINE int32_t qg_magnitude_bits(float value)
 /* 0 for NaN and Inf. Magnitudes order as their bits do, and an integer maximum vectorizes. */
 QG_INLINE int32_t qg_finite_magnitude_bits(float value)
 {
-    return qg_select(qg_magnitude_bits(value) < QG_INFINITY_BITS, qg_magnitude_bits(value), 0);
+    return qg_pick(qg_magnitude_bits(value) < QG_INFINITY_BITS, qg_magnitude_bits(value), 0);
 }
 
 /* What is added to the dropped fraction before truncating, in units of 2^-32 of a step. Random bits give
@@ -94,14 +104,14 @@ QG_INLINE int32_t qg_round_magnitude(const qg_codec *codec, int32_t magnitude, q
 QG_INLINE int32_t qg_encode(const qg_codec *codec, float value, int32_t sign, qg_nudge nudge)
 {
     int32_t magnitude = qg_magnitude_bits(value), is_nan = magnitude > QG_INFINITY_BITS;
-    int32_t negative = qg_select(is_nan, sign & codec->nan_sign, sign) >> 31;
+    int32_t negative = qg_pick(is_nan, sign & codec->nan_sign, sign) >> 31;
     int32_t code = qg_round_magnitude(codec, magnitude, nudge);
-    int32_t limit = qg_select(magnitude == QG_INFINITY_BITS, codec->overflow_code, codec->finite_limit);
+    int32_t limit = qg_pick(magnitude == QG_INFINITY_BITS, codec->overflow_code, codec->finite_limit);
     code = qg_min(code, limit + (negative & codec->negative_extra));
-    code = qg_select(is_nan, codec->nan_code, code);
+    code = qg_pick(is_nan, codec->nan_code, code);
     int32_t sign_bit = (int32_t)(1u << codec->sign_position);
     int32_t complement = ((code ^ negative) - negative) & (sign_bit | (int32_t)((uint32_t)sign_bit - 1));
-    return qg_select(codec->is_integer, complement, code | (negative & sign_bit));
+    return qg_pick(codec->is_integer, complement, code | (negative & sign_bit));
 }
 
 /* Exact. Bits above the element's own are ignored. */
@@ -114,11 +124,11 @@ QG_INLINE float qg_decode(const qg_codec *codec, int32_t code)
     /* Read as a normal value, a subnormal is half of itself plus half the smallest normal, which is too much.
      * With float32's own exponent it is already right. */
     float as_normal = qg_float(fixed + (codec->normal_bits - (1 << 23)));
-    float excess = qg_float(qg_select(codec->normal_bits > 1 << 23, codec->normal_bits, 0));
+    float excess = qg_float(qg_pick(codec->normal_bits > 1 << 23, codec->normal_bits, 0));
     int32_t bits = qg_min(qg_bits(as_normal), qg_bits(as_normal + as_normal - excess));
     int32_t special =
-        qg_select(fixed == codec->infinity_code * (1 << codec->dropped_bits), QG_INFINITY_BITS, QG_NAN_BITS);
-    return qg_float(qg_select(fixed > codec->max_code << codec->dropped_bits, special, bits) |
+        qg_pick(fixed == codec->infinity_code * (1 << codec->dropped_bits), QG_INFINITY_BITS, QG_NAN_BITS);
+    return qg_float(qg_pick(fixed > codec->max_code << codec->dropped_bits, special, bits) |
                     (at_top & INT32_MIN));
 }
 
@@ -168,13 +178,13 @@ QG_INLINE int32_t qg_encode_number(const qg_codec *codec, float value, int32_t s
 QG_INLINE float qg_round_nearest(const qg_codec *codec, float value, int32_t sign)
 {
     int32_t nan = codec->nan_bits | (sign & codec->nan_sign);
-    return qg_float(qg_select(value != value, nan, qg_bits(qg_round_number(codec, value, sign))));
+    return qg_float(qg_pick(value != value, nan, qg_bits(qg_round_number(codec, value, sign))));
 }
 
 QG_INLINE int32_t qg_encode_nearest(const qg_codec *codec, float value, int32_t sign)
 {
     int32_t nan = codec->nan_code | (qg_sign_code(codec, sign) & codec->nan_sign >> 31);
-    return qg_select(value != value, nan, qg_encode_number(codec, value, sign));
+    return qg_pick(value != value, nan, qg_encode_number(codec, value, sign));
 }
 
 /* The sign bit is ignored. */
@@ -186,7 +196,7 @@ QG_INLINE float qg_decode_ue4m3(int32_t code)
 
 QG_INLINE float qg_decode_e8m0(int32_t code)
 {
-    return qg_float(qg_select(code == 0xFF, QG_NAN_BITS, qg_max(code << 23, 1 << 22)));
+    return qg_float(qg_pick(code == 0xFF, QG_NAN_BITS, qg_max(code << 23, 1 << 22)));
 }
 
 /* The stored width of a code: 4, 8, 16 or 32 bits. */

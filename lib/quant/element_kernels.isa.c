@@ -7,7 +7,7 @@ QG_INLINE void prefetch_strip(const qg_run *run, size_t first)
 {
     const char *start = run->ahead + first * run->ahead_size;
     for (size_t line = 0; line < 4; line++)
-        __builtin_prefetch(start + line * 16 * run->ahead_size, 0, 2);
+        __builtin_prefetch(start + line * 16 * run->ahead_size);
 }
 
 typedef struct {
@@ -105,7 +105,7 @@ QG_INLINE bool quick_fp16_strip(const float *restrict elements, const float *res
         values[i] = elements[i] * multipliers[i] * last;
         int32_t magnitude = qg_magnitude_bits(values[i]),
                 subnormal = (magnitude != 0) & (magnitude < qg_bits(0x1p-14f));
-        doubtful |= (magnitude & 0x1FFF) == qg_select(subnormal, 0, 0x1000);
+        doubtful |= (magnitude & 0x1FFF) == qg_pick(subnormal, 0, 0x1000);
     }
     qg_narrow_to_fp16(values, halves);
     return !doubtful;
@@ -160,15 +160,41 @@ QG_INLINE size_t quick_length(const qg_sink *sink, size_t count)
     return sink->type == QG_F32 ? count & -(size_t)QG_STRIP : 0;
 }
 
-static void store_values(const float *elements, qg_by_element multipliers, size_t count,
-                         const qg_sink *shared)
+/* Whole strips of codes of up to 8 bits, into float32. */
+QG_INLINE void decode_quickly(qg_codec codec, bool is_integer, const uint8_t *codes, size_t count,
+                              qg_by_element multipliers, const qg_sink *shared)
 {
     const qg_sink sink = *shared;
-    size_t first = 0;
-    for (; first < quick_length(&sink, count); first += QG_STRIP)
-        store_float_strip(elements + first, multipliers, false, first, &sink);
-    for (; first < count; first += QG_STRIP)
-        store_any_strip(elements + first, multipliers, first, qg_min_size(QG_STRIP, count - first), shared);
+    codec.is_integer = is_integer;
+    for (size_t first = 0; first < count; first += QG_STRIP) {
+        _Alignas(64) uint8_t bytes[QG_STRIP];
+        _Alignas(64) float elements[QG_STRIP];
+        if (codec.sign_position < 4)
+            qg_widen_nibbles(codes + first / 2, bytes);
+        else
+            memcpy(bytes, codes + first, QG_STRIP);
+        for (size_t i = 0; i < QG_STRIP; i++)
+            elements[i] = qg_decode(&codec, bytes[i]);
+        store_float_strip(elements, multipliers, true, first, &sink);
+    }
+}
+
+static void decode(const qg_codec *codec, const void *row, size_t first, size_t count,
+                   qg_by_element multipliers, const qg_sink *sink)
+{
+    size_t bits = (size_t)qg_storage_bits(codec->sign_position + 1);
+    size_t done = bits <= 8 && first * bits % 8 == 0 && multipliers.shift ? quick_length(sink, count) : 0;
+    if (codec->is_integer)
+        decode_quickly(*codec, true, (const uint8_t *)row + first * bits / 8, done, multipliers, sink);
+    else
+        decode_quickly(*codec, false, (const uint8_t *)row + first * bits / 8, done, multipliers, sink);
+    if (done == count)
+        return;
+    _Alignas(64) float elements[QG_RUN];
+    memset(elements + qg_padded(count) - QG_STRIP, 0, QG_STRIP * sizeof *elements);
+    qg_decode_run(codec, row, first + done, count - done, elements + done);
+    for (; done < count; done += QG_STRIP)
+        store_any_strip(elements + done, multipliers, done, qg_min_size(QG_STRIP, count - done), sink);
 }
 
 QG_INLINE void write_values(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run,
@@ -282,5 +308,5 @@ static void finish_streaming(void)
     qg_fence_streaming();
 }
 
-const qg_element_kernels QG_FOR_THIS_ISA(qg_element_kernels_for) = {to_codes, to_values, count_run,
-                                                                    store_values, finish_streaming};
+const qg_element_kernels QG_FOR_THIS_ISA(qg_element_kernels_for) = {to_codes, to_values, count_run, decode,
+                                                                    finish_streaming};

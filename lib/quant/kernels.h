@@ -7,7 +7,7 @@
 
 enum {
     QG_STRIP = 64,
-    QG_RUN = 2048,
+    QG_RUN = 1024,
     QG_RUN_ROOM = QG_RUN + QG_STRIP, /* the length of a buffer: spreading overshoots */
     QG_ELEMENTS_FOR_A_THREAD = 1 << 15,
     QG_STREAMING_BYTES = 16 << 20, /* outputs from this size on bypass the caches */
@@ -66,7 +66,9 @@ typedef struct {
     void (*to_codes)(const qg_quantizer *quantizer, const qg_run *run, void *codes);
     void (*to_values)(const qg_quantizer *quantizer, const qg_run *run, const qg_sink *sink);
     void (*count)(const qg_quantizer *quantizer, const qg_run *run, qg_quantize_counts *counts);
-    void (*store_values)(const float *elements, qg_by_element multipliers, size_t count, const qg_sink *sink);
+    /* Columns [first, first + count) of a packed row. */
+    void (*decode)(const qg_codec *codec, const void *row, size_t first, size_t count,
+                   qg_by_element multipliers, const qg_sink *sink);
     /* Each thread calls this after its last streaming store. */
     void (*finish_streaming)(void);
 } qg_element_kernels;

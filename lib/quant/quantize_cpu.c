@@ -2,7 +2,7 @@
  * by run while it is still in cache. */
 #include "quant/kernels.h"
 
-enum { PREFETCH_BYTES = 16384 };
+enum { PREFETCH_BYTES = 8192 };
 
 typedef struct {
     size_t row, rows, column, columns;
@@ -131,7 +131,7 @@ static void choose_scales(worker *work, const tile *part)
 static void spread_blocks(worker *work, size_t offset, size_t count)
 {
     size_t width = work->job->quantizer.grid.block_columns;
-    size_t block = offset < width ? 0 : offset / width, skipped = offset - block * width;
+    size_t block = offset ? offset / width : 0, skipped = offset - block * width;
     work->factors =
         work->kernels->spread(work->block_factors + block, width, skipped, count, work->spread_factors);
     if (needs_multipliers(work))
@@ -139,25 +139,30 @@ static void spread_blocks(worker *work, size_t offset, size_t count)
                                                   work->spread_multipliers);
 }
 
+/* How far ahead a later tile's input lies, or 0 near the end of the tensor. */
+static size_t prefetch_distance(const worker *work, const tile *part, const char *input)
+{
+    const qg_quantizer *quantizer = &work->job->quantizer;
+    bool in_cache = part->rows > 1 || (part->columns > QG_RUN && !quantizer->uniform);
+    size_t distance = in_cache ? part->columns * work->input_size : PREFETCH_BYTES;
+    size_t left = (size_t)(input_at(work, quantizer->grid.rows, 0) - input);
+    return left > distance + QG_RUN * work->input_size ? distance : 0;
+}
+
 static void quantize_run(worker *work, const tile *part, size_t row, size_t column, size_t count)
 {
     const qg_quantize_job *job = work->job;
     const qg_quantizer *quantizer = &job->quantizer;
     const qg_grid *grid = &quantizer->grid;
-    /* What the next tile starts with, at this place. */
-    size_t distance = part->rows == 1 && !quantizer->uniform && part->columns > QG_RUN
-                          ? part->columns * work->input_size
-                      : part->rows == 1 ? PREFETCH_BYTES
-                                        : part->columns * work->input_size;
-    const char *input = input_at(work, row, column), *end = input_at(work, grid->rows, 0);
-    bool has_room = (size_t)(end - input) > distance + QG_RUN * work->input_size;
-    qg_run run = {load_run(work, row, column, count),
-                  work->factors,
-                  work->multipliers,
-                  count,
-                  row * grid->columns + column,
-                  has_room ? input + distance : input,
-                  has_room ? work->input_size : 0};
+    const char *input = input_at(work, row, column);
+    size_t distance = prefetch_distance(work, part, input);
+    qg_run run = {.inputs = load_run(work, row, column, count),
+                  .factors = work->factors,
+                  .multipliers = work->multipliers,
+                  .count = count,
+                  .index = row * grid->columns + column,
+                  .ahead = input + distance,
+                  .ahead_size = distance ? work->input_size : 0};
     if (work->counting)
         work->writer->count(quantizer, &run, &work->counts);
     if (job->values) {

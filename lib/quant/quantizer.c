@@ -34,6 +34,8 @@ qg_grid qg_make_grid(const qg_quantized *layout)
                     layout->scale_columns,
                     layout->row_bytes,
                     qg_storage_bits(layout->format.element.bits)};
+    if (layout->format.scale_rule != QG_RULE_FOUR_OVER_SIX)
+        grid.block_columns = qg_min_size(grid.block_columns, qg_max_size(grid.columns, 1));
     bool whole_bytes = grid.storage_bits > 4 || grid.columns % 2 == 0;
     bool whole_blocks = grid.block_rows == 1 && grid.columns % grid.block_columns == 0;
     /* A GPU's threads take 16 columns at a time, which must not cross from one row's block into the next. */
@@ -130,7 +132,7 @@ static qg_scaling make_scaling(const qg_format *format, float amax)
         .decode = 1,
         .least_amax = qg_bits(row->least_amax),
         /* The smallest float32 also stands for every smaller float64, so it must not set a scale. */
-.ignored_amax = qg_bits(fmaxf(row->ignored_amax, FLT_TRUE_MIN)),
+        .ignored_amax = qg_bits(fmaxf(row->ignored_amax, FLT_TRUE_MIN)),
         .least_scale = qg_bits(row->least_scale),
         .zero_scale = qg_bits(row->zero_scale),
         .vanished_scale = row->lowest_scale_is_one ? qg_bits(qg_decode_e8m0(0)) : 0,
@@ -187,7 +189,8 @@ static int32_t signless_bits(const qg_format *format)
     return format->variant->zero_sign == QG_ZERO_KEEPS_SIGN ? -1 : 0;
 }
 
-qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type input_type, qg_type value_type)
+qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type input_type,
+                               qg_type value_type)
 {
     const qg_format *format = &layout->format;
     const struct qg_variant_row *row = format->variant;
@@ -203,7 +206,7 @@ qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type
         .zero_sign = row->zero_sign == QG_ZERO_INPUT_IS_NEGATIVE ? INT32_MIN : 0,
         .unsaturated_bits = qg_bits(format->element.max) + (inexact_scale ? SCALE_ROUNDING_PLACES : 0),
         .clipped_bits = input_type == QG_F64 || format->rotation ? qg_bits(FLT_MAX) : -1,
-.keeps_float32 = format->element.bits == 32,
+        .keeps_float32 = format->element.bits == 32,
         .four_over_six = format->scale_rule == QG_RULE_FOUR_OVER_SIX,
         .absolute_error = row->absolute_error,
     };

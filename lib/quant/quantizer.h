@@ -32,8 +32,8 @@ typedef struct {
     qg_random_key key;
     int32_t signless_bits, zero_sign; /* scaled magnitudes up to the first take the second as their sign */
     int32_t unsaturated_bits;         /* the largest scaled magnitude that does not count as saturated */
-    int32_t clipped_bits; /* the input magnitude that stands for those beyond float32, or -1 */
-int32_t keeps_float32;            /* float64 input rounds to nearest, not to odd */
+    int32_t clipped_bits;             /* the input magnitude that stands for those beyond float32, or -1 */
+    int32_t keeps_float32;            /* float64 input rounds to nearest, not to odd */
     int32_t four_over_six, absolute_error;
     float error_unit; /* a power of two that keeps 4over6's squared errors in range */
     int32_t uniform;  /* the whole tensor has the next two */
@@ -44,7 +44,8 @@ int32_t keeps_float32;            /* float64 input rounds to nearest, not to odd
 QG_INTERNAL bool qg_needs_tensor_amax(const qg_quantized *layout);
 
 /* `layout` needs no buffers. `amax` is float32 bits. */
-QG_INTERNAL qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type input_type, qg_type value_type);
+QG_INTERNAL qg_quantizer qg_make_quantizer(const qg_quantized *layout, int32_t amax, qg_type input_type,
+                                           qg_type value_type);
 
 QG_INTERNAL qg_grid qg_make_grid(const qg_quantized *layout);
 QG_INTERNAL qg_decoding qg_make_decoding(const qg_quantized *quantized, qg_type value_type);
@@ -55,7 +56,7 @@ QG_INLINE float qg_narrow_input(const qg_quantizer *quantizer, double value)
     int32_t odd = qg_bits(qg_narrow_to_odd(value)), nearest = qg_bits((float)value);
     int32_t saturates = quantizer->codec.overflow_code == quantizer->codec.max_code;
     int32_t overflows = (nearest & INT32_MAX) == QG_INFINITY_BITS;
-    int32_t bits = qg_select(quantizer->keeps_float32 & ~(saturates & overflows), nearest, odd);
+    int32_t bits = qg_pick(quantizer->keeps_float32 & ~(saturates & overflows), nearest, odd);
     return qg_float((bits & INT32_MAX) | ((int32_t)(qg_double_bits(value) >> 32) & INT32_MIN));
 }
 
@@ -73,8 +74,8 @@ QG_INLINE float qg_integer_addend(const qg_codec *codec)
 QG_INLINE float qg_integer_sum(const qg_codec *codec, float scaled)
 {
     float highest = qg_float(codec->max_bits);
-    float lowest = -qg_float(qg_select(codec->negative_extra, codec->normal_bits, codec->max_bits));
-    float number = qg_float(qg_select(scaled != scaled, 0, qg_bits(scaled)));
+    float lowest = -qg_float(qg_pick(codec->negative_extra, codec->normal_bits, codec->max_bits));
+    float number = qg_float(qg_pick(scaled != scaled, 0, qg_bits(scaled)));
     number = number > lowest ? number : lowest;
     return (number < highest ? number : highest) + qg_integer_addend(codec);
 }
@@ -92,7 +93,7 @@ QG_INLINE int32_t qg_quantize_to_code(const qg_quantizer *quantizer, qg_method m
     if (method == QG_METHOD_INTEGER)
         return qg_bits(qg_integer_sum(codec, scaled)) & (2 * codec->max_code + 1);
     qg_nudge nudge = {quantizer->nudge.offset + random, quantizer->nudge.extra_if_odd};
-    sign = qg_select(qg_magnitude_bits(scaled) <= quantizer->signless_bits, quantizer->zero_sign, sign);
+    sign = qg_pick(qg_magnitude_bits(scaled) <= quantizer->signless_bits, quantizer->zero_sign, sign);
     return qg_encode(codec, scaled, sign, nudge);
 }
 
@@ -117,7 +118,7 @@ QG_INLINE float qg_candidate_error(const qg_quantizer *quantizer, float input, f
     float magnitude = qg_float(qg_finite_magnitude_bits(input));
     float element = qg_round_number(&quantizer->codec, magnitude * factor, 0);
     float error = (element * scale * quantizer->scaling.decode - magnitude) * quantizer->error_unit;
-    return qg_float(qg_select(quantizer->absolute_error, qg_magnitude_bits(error), qg_bits(error * error)));
+    return qg_float(qg_pick(quantizer->absolute_error, qg_magnitude_bits(error), qg_bits(error * error)));
 }
 
 typedef struct {
@@ -133,9 +134,9 @@ QG_INLINE qg_tally qg_classify(const qg_quantizer *quantizer, float input, float
     int32_t counted = finite & (magnitude != 0);
     int32_t vanished = (element == 0) | (multiplier == 0);
     int32_t limit =
-        qg_select((input < 0) & codec->negative_extra, codec->normal_bits, quantizer->unsaturated_bits);
+        qg_pick((input < 0) & codec->negative_extra, codec->normal_bits, quantizer->unsaturated_bits);
     int32_t beyond = (qg_magnitude_bits(scaled) > limit) | (magnitude == quantizer->clipped_bits);
- qg_tally tally = {counted & !vanished & beyond, counted & vanished, !finite};
+    qg_tally tally = {counted & !vanished & beyond, counted & vanished, !finite};
     return tally;
 }
 

@@ -42,7 +42,7 @@ QG_INLINE float qg_through_bf16(float value)
 
 QG_INLINE float qg_effective_amax(const qg_scaling *scaling, int32_t amax)
 {
-    return qg_float(qg_max(qg_select(amax > scaling->ignored_amax, amax, 0), scaling->least_amax));
+    return qg_float(qg_max(qg_pick(amax > scaling->ignored_amax, amax, 0), scaling->least_amax));
 }
 
 /* The multiplier of a block's values, or for the first two forms their divisor. */
@@ -64,8 +64,8 @@ QG_INLINE float qg_block_factor(const qg_scaling *scaling, qg_factor_form form, 
     else
         factor = scaling->max / effective;
     int32_t bits = qg_max(qg_min(qg_bits(factor), scaling->greatest_factor) & scaling->factor_mask, 1);
-    bits = qg_select(qg_bits(scale) == scaling->vanished_scale, scaling->vanished_factor, bits);
-    return qg_float(qg_select(qg_bits(effective) == 0, qg_bits(1.0f), bits));
+    bits = qg_pick(qg_bits(scale) == scaling->vanished_scale, scaling->vanished_factor, bits);
+    return qg_float(qg_pick(qg_bits(effective) == 0, qg_bits(1.0f), bits));
 }
 
 /* A float32 scale that is neither 0 for a block with values, nor so large that M * s overflows. */
@@ -85,7 +85,7 @@ QG_INLINE float qg_block_scale(const qg_scaling *scaling, qg_scale_type type, in
                                       scaling->first_divisor);
     if (type == QG_SCALE_E8M0) {
         int32_t code = ((qg_bits(first) + scaling->exponent_carry) >> 23) - scaling->exponent_offset;
-        return qg_decode_e8m0(qg_select(qg_bits(first) <= 1 << 22, 0, qg_min(qg_max(code, 0), 254)));
+        return qg_decode_e8m0(qg_pick(qg_bits(first) <= 1 << 22, 0, qg_min(qg_max(code, 0), 254)));
     }
     if (type == QG_SCALE_UE4M3 && scaling->observes_bf16)
         first = qg_through_bf16(first);
@@ -94,12 +94,12 @@ QG_INLINE float qg_block_scale(const qg_scaling *scaling, qg_scale_type type, in
             ? qg_safe_float_scale(scaling, amax, qg_bits(first))
             : qg_bits(qg_divide_by_shared(first * scaling->second_multiplier, scaling->second_divisor) *
                       stretch);
-    bits = qg_select(bits == 0, 0, qg_max(bits, scaling->least_scale));
+    bits = qg_pick(bits == 0, 0, qg_max(bits, scaling->least_scale));
     if (type == QG_SCALE_UE4M3) {
         qg_codec e4m3 = qg_e4m3_codec();
         bits = qg_bits(qg_round_number(&e4m3, qg_float(bits), 0));
     }
-    return qg_float(qg_select(bits == 0, scaling->zero_scale, bits));
+    return qg_float(qg_pick(bits == 0, scaling->zero_scale, bits));
 }
 
 QG_INLINE void qg_store_scale(void *scales, qg_scale_type type, size_t index, float scale)
@@ -133,7 +133,7 @@ QG_INLINE float qg_product_to_odd(float a, float b)
     float product = a * b;
     /* Lifting a small product keeps its rounding error from underflowing. */
     float lift =
-        qg_float(qg_select(qg_magnitude_bits(product) < qg_bits(0x1p-64f), qg_bits(0x1p40f), qg_bits(1.0f)));
+        qg_float(qg_pick(qg_magnitude_bits(product) < qg_bits(0x1p-64f), qg_bits(0x1p40f), qg_bits(1.0f)));
     float error = fmaf(a * lift, b, -product * lift);
     int32_t inexact = (error != 0) & (qg_magnitude_bits(product) < QG_INFINITY_BITS);
     int32_t overshot = (int32_t)((uint32_t)(qg_bits(error) ^ qg_bits(product)) >> 31);
@@ -144,8 +144,8 @@ QG_INLINE float qg_product_to_odd(float a, float b)
 /* Ready for rounding to a 16-bit type. */
 QG_INLINE float qg_value_to_odd(float element, float multiplier, float last)
 {
-    float first = qg_float(qg_select(last != 1.0f, qg_bits(multiplier), qg_bits(1.0f)));
-    float second = qg_float(qg_select(last != 1.0f, qg_bits(last), qg_bits(multiplier)));
+    float first = qg_float(qg_pick(last != 1.0f, qg_bits(multiplier), qg_bits(1.0f)));
+    float second = qg_float(qg_pick(last != 1.0f, qg_bits(last), qg_bits(multiplier)));
     return qg_product_to_odd(element * first, second);
 }
 

@@ -114,6 +114,20 @@ QG_INLINE void qg_narrow_to_nibbles(const int32_t *codes, uint8_t *bytes)
 #endif
 }
 
+/* A strip of codes, in the low halves of bytes whose high halves hold anything. */
+QG_INLINE void qg_widen_nibbles(const uint8_t *pairs, uint8_t *bytes)
+{
+    for (size_t i = 0; i < QG_STRIP; i += sizeof(qg_vector)) {
+#ifdef __AVX512F__
+        qg_vector wide = _mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)pairs));
+#else
+        qg_vector wide = _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)(pairs + i / 2)));
+#endif
+        QG_SIMD_WHOLE(storeu)
+        ((qg_vector *)(bytes + i), QG_SIMD_WHOLE(or)(wide, QG_SIMD(slli_epi16)(wide, 4)));
+    }
+}
+
 /* A strip, rounded as by qg_to_fp16(). */
 QG_INLINE void qg_narrow_to_fp16(const float *values, uint16_t *halves)
 {
@@ -163,6 +177,11 @@ QG_INLINE void qg_narrow_to_nibbles(const int32_t *codes, uint8_t *bytes)
 {
     for (size_t i = 0; i < QG_STRIP / 2; i++)
         bytes[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
+}
+
+QG_INLINE void qg_widen_nibbles(const uint8_t *pairs, uint8_t *bytes)
+{
+    qg_unpack_nibbles(pairs, 1, QG_STRIP, bytes);
 }
 
 QG_INLINE void qg_narrow_to_fp16(const float *values, uint16_t *halves)

@@ -27,10 +27,6 @@ def test_cast(qg, name):
         expected = x.astype(TYPES[name])
     # Where the format has no NaN, ml_dtypes gives a zero, and quantgap the largest value as a GPU does.
     number = ~np.isnan(x)
-    np.testing.assert_array_equal(
-        got.codes[number], expected.view(got.codes.dtype)[number]
-    )
+    np.testing.assert_array_equal(got.codes[number], expected.view(got.codes.dtype)[number])
     compared = number | np.isnan(expected.astype(np.float32))
-    np.testing.assert_array_equal(
-        got.values[compared], expected.astype(np.float32)[compared]
-    )
+    np.testing.assert_array_equal(got.values[compared], expected.astype(np.float32)[compared])

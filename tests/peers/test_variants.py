@@ -1,6 +1,6 @@
 """Each `like` that says it was run against its library, on bf16 inputs.
 
-A library that would compute in its input's type is given the bf16 values as float32, unless the variant says bf16.
+A library that computes in its input's type gets the bf16 values as float32, unless the variant says bf16.
 Each function here gives the library's (codes, scales, values), with None for what it does not return.
 """
 
@@ -49,17 +49,13 @@ def e8m0(codes):
 
 
 def torchao_nvfp4(x, with_global=True):
-    decode = (
-        nvfp4_tensor.per_tensor_amax_to_scale(x.abs().max()) if with_global else None
-    )
+    decode = nvfp4_tensor.per_tensor_amax_to_scale(x.abs().max()) if with_global else None
     tensor = nvfp4_tensor.NVFP4Tensor.to_nvfp4(x, per_tensor_scale=decode)
     return nibbles(tensor.qdata), tensor.scale, tensor.dequantize(torch.float32)
 
 
 def torchao_mx(x, element, rule):
-    scales, codes = mx_tensor.to_mx(
-        x, ELEMENTS[element], 32, mx_tensor.ScaleCalculationMode(rule)
-    )
+    scales, codes = mx_tensor.to_mx(x, ELEMENTS[element], 32, mx_tensor.ScaleCalculationMode(rule))
     values = mx_tensor.to_dtype(codes, scales, ELEMENTS[element], 32, torch.float32)
     return nibbles(codes) if element == "e2m1" else codes, scales, values
 
@@ -76,9 +72,7 @@ def torchao_float8(x, element, axes):
 def torchao_integer(x, bits, block):
     limits = torch.int8, -(1 << bits - 1), (1 << bits - 1) - 1
     symmetric = quant_primitives.MappingType.SYMMETRIC
-    scales, zeros = quant_primitives.choose_qparams_affine(
-        x.float(), symmetric, block, *limits
-    )
+    scales, zeros = quant_primitives.choose_qparams_affine(x.float(), symmetric, block, *limits)
     codes = quant_primitives.quantize_affine(x.float(), block, scales, zeros, *limits)
     values = quant_primitives.dequantize_affine(codes, block, scales, zeros, *limits)
     return codes.view(torch.uint8) & (1 << bits) - 1, scales, values
@@ -86,9 +80,7 @@ def torchao_integer(x, bits, block):
 
 def modelopt_nvfp4(x):
     tensor, scales, decode = qtensor.NVFP4QTensor.quantize(x, 16)
-    values = tensor.dequantize(
-        torch.float32, scale=scales, double_scale=decode, block_sizes={-1: 16}
-    )
+    values = tensor.dequantize(torch.float32, scale=scales, double_scale=decode, block_sizes={-1: 16})
     return nibbles(tensor._quantized_data), scales, values
 
 
@@ -118,25 +110,17 @@ def modelopt_integer(x, bits):
 def compressed_tensors(x, preset, observed=torch.float32):
     arguments = ct.preset_name_to_scheme(preset, []).weights
     x = x.to(observed)
-    width = arguments.group_size or (
-        COLUMNS if arguments.strategy == "channel" else None
-    )
+    width = arguments.group_size or (COLUMNS if arguments.strategy == "channel" else None)
     groups = x.reshape(ROWS, -1, width) if width else x.reshape(1, -1)
     encode = generate_gparam(x.min(), x.max()) if preset == "NVFP4" else None
-    scales, zeros = calculate_qparams(
-        groups.amin(-1), groups.amax(-1), arguments, encode
-    )
+    scales, zeros = calculate_qparams(groups.amin(-1), groups.amax(-1), arguments, encode)
     elements = ct_forward.quantize(x, scales, zeros, arguments, global_scale=encode)
     values = ct_forward.fake_quantize(x, scales, zeros, arguments, global_scale=encode)
     if arguments.type == "int":
-        codes = (
-            elements.to(torch.int8).view(torch.uint8) & (1 << arguments.num_bits) - 1
-        )
+        codes = elements.to(torch.int8).view(torch.uint8) & (1 << arguments.num_bits) - 1
     else:
         codes = (
-            nibbles(pack_fp4_to_uint8(elements))
-            if arguments.num_bits == 4
-            else elements.to(ELEMENTS["e4m3"])
+            nibbles(pack_fp4_to_uint8(elements)) if arguments.num_bits == 4 else elements.to(ELEMENTS["e4m3"])
         )
     return codes, scales, values if observed == torch.float32 else None
 
@@ -185,13 +169,9 @@ def test_variant(qg, spec):
                 scales.float().numpy().ravel(),
                 f"scales, seed {seed}",
             )
-        np.testing.assert_array_equal(
-            got.codes, codes.view(torch.uint8).numpy(), f"codes, seed {seed}"
-        )
+        np.testing.assert_array_equal(got.codes, codes.view(torch.uint8).numpy(), f"codes, seed {seed}")
         if values is not None:
-            np.testing.assert_array_equal(
-                got.values, values.numpy(), f"values, seed {seed}"
-            )
+            np.testing.assert_array_equal(got.values, values.numpy(), f"values, seed {seed}")
 
 
 def test_listing_is_honest(qg):
@@ -200,14 +180,12 @@ def test_listing_is_honest(qg):
 
     compared = {name_and_library(spec) for spec in CASES}
     for variant in qg.variants():
-        assert variant.run_against_library == (
-            name_and_library(variant.spec.decode()) in compared
-        ), variant.spec
+        assert variant.run_against_library == (name_and_library(variant.spec.decode()) in compared), (
+            variant.spec
+        )
 
 
 @pytest.mark.parametrize("shape", [(128, 4), (200, 342), (1, 1)])
 def test_scale_layout(qg, shape):
     scales = torch.randint(1, 256, shape, dtype=torch.uint8)
-    np.testing.assert_array_equal(
-        qg.swizzle_128x4(scales.numpy()), to_blocked(scales).numpy()
-    )
+    np.testing.assert_array_equal(qg.swizzle_128x4(scales.numpy()), to_blocked(scales).numpy())
