@@ -9,8 +9,8 @@ typedef struct {
 static const trial trials[] = {
     {256, 384, 2048, QG_F32}, {256, 384, 2048, QG_BF16}, {1, 256, 16400, QG_F32}, {77, 203, 1000, QG_F32}};
 
-/* Two blocks of 128, the second short; and enough rows for cuBLASLt to apply row scales itself. */
-static const trial recorded = {36, 4, 144, QG_F32};
+/* Two blocks of 128, the second short. */
+static const trial recorded = {12, 12, 144, QG_F32};
 
 static qg_probe_report probe(const qg_probe_mode *mode, const qg_chip *chip, const trial *shape)
 {

@@ -93,7 +93,9 @@ qg_status qg_gpu_allocate(qg_context *context, size_t bytes, void **memory)
 {
     *memory = NULL;
     QG_TRY(require_gpu(context));
-    cudaError_t error = cudaMallocFromPoolAsync(memory, qg_max_size(bytes, 1), context->gpu->pool, NULL);
+    size_t whole_words =
+        qg_round_up(qg_max_size(bytes, 1), 4); /* Kernels may read the word that holds a byte. */
+    cudaError_t error = cudaMallocFromPoolAsync(memory, whole_words, context->gpu->pool, NULL);
     qg_status status = qg_gpu_check(context, (int)error, "allocating");
     if (error == cudaErrorMemoryAllocation)
         return QG_FAIL(context, QG_OUT_OF_MEMORY, "not enough GPU memory: this needs another %.4g GiB",

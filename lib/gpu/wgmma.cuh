@@ -73,7 +73,8 @@ template <class Word, int count> QG_DEVICE void qg_pin(Word (&values)[count])
 // clang-format off
 #define QG_EIGHT(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
 #define QG_TEXT_8 "%0,%1,%2,%3"
-#define QG_TEXT_64 QG_TEXT_8 ",%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15" \
+#define QG_TEXT_16 QG_TEXT_8 ",%4,%5,%6,%7"
+#define QG_TEXT_64 QG_TEXT_16 ",%8,%9,%10,%11,%12,%13,%14,%15" \
     ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define QG_TEXT_80 QG_TEXT_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
 #define QG_TEXT_96 QG_TEXT_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
@@ -84,7 +85,8 @@ template <class Word, int count> QG_DEVICE void qg_pin(Word (&values)[count])
 #define QG_TEXT_224 QG_TEXT_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define QG_TEXT_256 QG_TEXT_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define QG_SUMS_8(c) c(d[0]), c(d[1]), c(d[2]), c(d[3])
-#define QG_SUMS_64(c) QG_EIGHT(c, 0), QG_EIGHT(c, 8), QG_EIGHT(c, 16), QG_EIGHT(c, 24)
+#define QG_SUMS_16(c) QG_EIGHT(c, 0)
+#define QG_SUMS_64(c) QG_SUMS_16(c), QG_EIGHT(c, 8), QG_EIGHT(c, 16), QG_EIGHT(c, 24)
 #define QG_SUMS_80(c) QG_SUMS_64(c), QG_EIGHT(c, 32)
 #define QG_SUMS_96(c) QG_SUMS_80(c), QG_EIGHT(c, 40)
 #define QG_SUMS_128(c) QG_SUMS_96(c), QG_EIGHT(c, 48), QG_EIGHT(c, 56)
@@ -116,6 +118,7 @@ template <class Word, int count> QG_DEVICE void qg_pin(Word (&values)[count])
 
 /* qg_wgmma<Types>(d, a, b, add): N is twice the length of d, and `a` is a descriptor or four registers. */
 QG_WGMMA(8, 4, 5, 6, 7, 8, 9, 10, 11)
+QG_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
 QG_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
 QG_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
 QG_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)

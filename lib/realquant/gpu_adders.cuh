@@ -1,136 +1,19 @@
-/* The adders on CUDA cores. Each has the bits of qg_step(), and cuts terms as offset_sum.h explains.
+/* The adders on CUDA cores. The float ones have the bits of qg_step(), and cut and add a term with one
+ * multiply-add.
  *
- * An adder packs each row's share of a step into words(adder) 32-bit words, once. A thread then runs that
- * step for ROWS x COLUMNS results, from the words of their rows in shared memory. */
+ * A step keeps its running sum beside an offset of 1.5 times a power of two, chosen so that the last place of
+ * the whole is the adder's cut. Rounding down then adds floor(p), where the cut toward zero is wanted. So one
+ * factor is first nudged away from zero, by too little to carry p across a cut. Now floor(p) is the cut of a
+ * positive p, and exactly one place less than the cut of a negative p; the count of those makes up for it. */
 #ifndef QG_REALQUANT_GPU_ADDERS_CUH
 #define QG_REALQUANT_GPU_ADDERS_CUH
 
-#include "realquant/gpu_source.cuh"
+#include "realquant/gpu_tile.cuh"
 #include "realquant/step.h"
 
-#define FOR_EACH_RESULT(i, j)                                                                                \
-    _Pragma("unroll") for (int i = 0; i < ROWS; i++) _Pragma("unroll") for (int j = 0; j < COLUMNS; j++)
-
-enum { THREADS_DOWN = 8, THREADS_ACROSS = 16, COLUMNS = 8, QUAD = 4 };
-constexpr uint32_t SIGN = 0x80000000;
-
-/* One row's share of one step, and where its words go. Past `count` the row reads as zeros. */
-struct packing {
-    const qg_source_rows &source;
-    size_t row, first;
-    int count;
-    float zero; /* -0 in X and +0 in W: their product changes no sum, not even -0 */
-    uint32_t *words;
-    size_t stride;
-
-    __device__ float value(int i) const
-    {
-        return i < count ? source.fed(row, first + i) : zero;
-    }
-
-    __device__ float scale(int i) const
-    {
-        return i < count ? source.scale(QG_SCALES_IN_INSTRUCTION, row, first + i) : 1;
-    }
-
-    __device__ uint32_t &word(int i) const
-    {
-        return words[i * stride];
-    }
-
-    /* Four values from `i` on, each times `factor`, as signed bytes. */
-    __device__ uint32_t bytes(int i, float factor) const
-    {
-        uint32_t packed = 0;
-        for (int byte = 0; byte < 4; byte++)
-            packed |= ((int)(value(i + byte) * factor) & 0xFFu) << 8 * byte;
-        return packed;
-    }
-};
-
-/* One word of each of a thread's rows of X and of W. */
-template <int ROWS> struct thread_words {
-    uint32_t x[ROWS], w[COLUMNS];
-};
-
-/* A thread's view of a step in shared memory, where each word has a line: the tile's rows of X, then of W.
- * Its rows come in quads, so that a warp's loads are wide and meet no bank twice. */
-template <int ROWS> struct step_words {
-    static constexpr int X_ROWS = ROWS * THREADS_DOWN, W_ROWS = COLUMNS * THREADS_ACROSS,
-                         LINE = X_ROWS + W_ROWS;
-    const uint32_t *x, *w;
-
-    __device__ thread_words<ROWS> operator[](int word) const
-    {
-        thread_words<ROWS> loaded;
-#pragma unroll
-        for (int i = 0; i < ROWS; i += QUAD)
-            *(uint4 *)&loaded.x[i] = *(const uint4 *)&x[word * LINE + i * THREADS_DOWN];
-#pragma unroll
-        for (int j = 0; j < COLUMNS; j += QUAD)
-            *(uint4 *)&loaded.w[j] = *(const uint4 *)&w[word * LINE + j * THREADS_ACROSS];
-        return loaded;
-    }
-};
-
-/* Calls `body` for 0 to count - 1, where count is a positive multiple of UNROLL. Saying so spares the
- * compiler the ways around the loop, on which it would copy every sum. */
-template <int UNROLL, class Body> static __device__ __forceinline__ void repeat(int count, Body body)
-{
-    int first = 0;
-#pragma unroll 1
-    do {
-#pragma unroll
-        for (int i = 0; i < UNROLL; i++)
-            body(first + i);
-        first += UNROLL;
-    } while (first < count);
-}
-
-/* Left alone, the compiler would regroup these bit operations into two for each product. */
-template <int TABLE> static __device__ __forceinline__ uint32_t logic(uint32_t a, uint32_t b, uint32_t c)
-{
-    uint32_t result;
-    asm("lop3.b32 %0, %1, %2, %3, %4;" : "=r"(result) : "r"(a), "r"(b), "r"(c), "n"(TABLE));
-    return result;
-}
-enum { A_XOR_B_XOR_C = 0x96, A_AND_B_OR_C = 0xEA, A_WITH_B_WHERE_C = 0xD8 };
-
-/* The aligned adders' words: the magnitudes, whose sign bits say where the sign changes; the exponents, two
- * to a word; and the last sign. `encode` gives a term's bits and its 16-bit exponent. */
-template <class Encode> static __device__ void pack_aligned(int block, const packing &row, Encode encode)
-{
-    uint32_t sign = 0;
-    for (int i = 0; i < block; i += 2) {
-        uint32_t exponents = 0;
-        for (int half = 0; half < 2; half++) {
-            int2 term = encode(row.value(i + half), row.scale(i + half));
-            row.word(i + half) = term.x ^ sign;
-            sign = term.x & SIGN;
-            exponents |= (term.y & 0xFFFFu) << 16 * half;
-        }
-        row.word(block + i / 2) = exponents;
-    }
-    row.word(block + block / 2) = sign;
-}
-
-/* Each half of a top becomes the larger of itself and the exponents of every second product. */
-template <int ROWS>
-static __device__ __forceinline__ void raise_tops(int block, step_words<ROWS> step,
-                                                  uint32_t (&tops)[ROWS][COLUMNS])
-{
-    repeat<2>(block / 2, [&](int pair) {
-        thread_words<ROWS> exponents = step[block + pair];
-        FOR_EACH_RESULT (i, j)
-            tops[i][j] = __viaddmax_s16x2(exponents.x[i], exponents.w[j], tops[i][j]);
-    });
-}
-
-/* Finite FP8, FP6 or FP4 values and at most 15 bits: a step's sum fits beside its offset in a float. */
-struct narrow_adder {
-    using sum = float;
-    static constexpr int ROWS = 8, MOST_BITS = 15;
-
+/* The aligned adders' words: the values; the exponents, two to a word; a mask of the positive values; and one
+ * of the negative. */
+struct aligned_words {
     static __host__ __device__ int length(const qg_adder &adder)
     {
         return adder.block;
@@ -138,156 +21,166 @@ struct narrow_adder {
 
     static __host__ __device__ int words(const qg_adder &adder)
     {
-        return adder.block + adder.block / 2 + 1;
+        return adder.block + adder.block / 2 + 2;
     }
 
-    /* Two exponents add up to the high half of a float, biased by 128 and not 127. */
-    static __device__ bool pack(const qg_adder &adder, const packing &row)
+    /* `encode` gives a value's word and its 16-bit exponent. */
+    template <class Encode>
+    static __device__ void pack_with(const qg_adder &adder, const packing &row, Encode encode)
     {
-        bool finite = true;
-        pack_aligned(adder.block, row, [&](float value, float) {
-            finite &= isfinite(value);
-            int32_t exponent = qg_stored_exponent(value, row.source.feed.min_exponent);
-            return make_int2(qg_bits(value), qg_max(exponent + 64, -120) * 128);
-        });
-        return finite;
-    }
-
-    /* Half of the sign changes go to the multiplier, since the logic unit alone would be the limit. With an
-     * odd flag on each side, their product is the sign change plus 1, and run() takes those ones off. */
-    static constexpr __device__ bool multiplies_flags(int j)
-    {
-        return j % 2;
-    }
-
-    static __device__ __forceinline__ void add_products(int block, step_words<ROWS> step,
-                                                        float (&sums)[ROWS][COLUMNS])
-    {
-        repeat<4>(block, [&](int k) {
-            thread_words<ROWS> terms = step[k];
-            FOR_EACH_RESULT (i, j) {
-                uint32_t x_flag = logic<A_AND_B_OR_C>(terms.x[i], SIGN, 1);
-                uint32_t w_flag = logic<A_AND_B_OR_C>(terms.w[j], SIGN, 1);
-                uint32_t sum = qg_bits(sums[i][j]);
-                sum = multiplies_flags(j) ? x_flag * w_flag + sum : logic<A_XOR_B_XOR_C>(x_flag, w_flag, sum);
-                sums[i][j] =
-                    __fmaf_rd(fabsf(qg_float(terms.x[i])), fabsf(qg_float(terms.w[j])), qg_float(sum));
+        uint32_t positive = 0, negative = 0;
+        for (int pair = 0; pair < adder.block / 2; pair++) {
+            uint32_t exponents = 0;
+            for (int i = 2 * pair; i < 2 * pair + 2; i++) {
+                float value = row.value(i);
+                int2 term = encode(value, row.scale(i));
+                row.word(i) = term.x;
+                exponents |= (term.y & 0xFFFFu) << i % 2 * 16;
+                positive |= (uint32_t)(value > 0) << i;
+                negative |= (uint32_t)(value < 0) << i;
             }
-        });
+            row.word(adder.block + pair) = exponents;
+        }
+        row.word(words(adder) - 2) = positive;
+        row.word(words(adder) - 1) = negative;
     }
 
-    static __device__ __forceinline__ void run(const qg_adder &adder, step_words<ROWS> step,
-                                               float (&c)[ROWS][COLUMNS])
+    /* Raises the high half of each top to the largest exponent of a product. The low half is spoiled. */
+    template <int ROWS>
+    static __device__ void raise_tops(const qg_adder &adder, step_words<ROWS> step,
+                                      int32_t (&tops)[ROWS][COLUMNS])
     {
-        constexpr int32_t EXPONENT = QG_INFINITY_BITS, HALF = 1 << 22, ONE = 1 << 23;
-        uint32_t tops[ROWS][COLUMNS];
+        repeat<2>(adder.block / 2, [&](int pair) {
+            thread_words<ROWS> exponents = step[adder.block + pair];
+            FOR_EACH_RESULT (i, j)
+                tops[i][j] = __viaddmax_s16x2(exponents.x[i], exponents.w[j], tops[i][j]);
+        });
         FOR_EACH_RESULT (i, j)
-            tops[i][j] = (qg_bits(c[i][j]) & EXPONENT) + ONE;
-        raise_tops(adder.block, step, tops);
-        int32_t to_offset = (22 - adder.bits) * ONE + HALF;
-        FOR_EACH_RESULT (i, j) {
-            float offset = qg_float((qg_max(tops[i][j], tops[i][j] << 16) & EXPONENT) + to_offset);
-            c[i][j] = fabsf(__fadd_rd(fabsf(c[i][j]), copysignf(offset, c[i][j])));
-        }
-        add_products(adder.block, step, c);
-        int32_t kept = -(1 << (23 - adder.result_bits));
-        FOR_EACH_RESULT (i, j) {
-            int32_t fraction = multiplies_flags(j) ? HALF + adder.block : HALF;
-            float offset = qg_float(logic<A_AND_B_OR_C>(qg_bits(c[i][j]), EXPONENT, fraction));
-            c[i][j] = qg_float(qg_bits(fabsf(c[i][j]) - offset) & kept);
-        }
+            tops[i][j] = qg_max(tops[i][j], (uint32_t)tops[i][j] << 16);
+    }
+
+    /* Calls use(i, j, the number of negative products). */
+    template <int ROWS, class Use>
+    static __device__ void count_negatives(const qg_adder &adder, step_words<ROWS> step, Use use)
+    {
+        thread_words<ROWS> positive = step[words(adder) - 2], negative = step[words(adder) - 1];
+        FOR_EACH_RESULT (i, j)
+            use(i, j, __popc((positive.x[i] & negative.w[j]) | (negative.x[i] & positive.w[j])));
     }
 };
 
-/* Terms of up to 21 bits are stored as the high word of a double. */
-static __device__ __forceinline__ double from_high_word(uint32_t word)
+/* What qg_step_result() keeps of a float's bits. */
+static __device__ float cut_result(const qg_adder &adder, float sum)
+{
+    return qg_float(qg_bits(sum) & -(1 << (23 - adder.result_bits)));
+}
+
+/* With FP8, FP6 or FP4 values and at most this many bits, a step's sum fits beside its offset in a float. */
+enum { MOST_NARROW_BITS = 15 };
+
+template <int ROWS_> struct narrow_adder : aligned_words {
+    using sum = float;
+    static constexpr int ROWS = ROWS_;
+    static constexpr float NUDGE = 1 + 0x1p-23f;
+    /* No finite value or sum comes near this exponent. It keeps the offset finite beside Inf and NaN. */
+    static constexpr int32_t CEILING = 48;
+
+    /* Two exponents add up to the high half of a float. */
+    static __device__ void pack(const qg_adder &adder, const packing &row)
+    {
+        pack_with(adder, row, [&](float value, float) {
+            int32_t exponent = qg_stored_exponent(value, row.source.feed.min_exponent);
+            return make_int2(qg_bits(value * NUDGE),
+                             qg_min(qg_max(exponent, -180), CEILING) * 128 + 127 * 64);
+        });
+    }
+
+    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS])
+    {
+        int32_t tops[ROWS][COLUMNS];
+        FOR_EACH_RESULT (i, j)
+            tops[i][j] = qg_bits(fminf(fabsf(c[i][j]), qg_power_of_two(2 * CEILING))) & QG_INFINITY_BITS;
+        raise_tops(adder, step, tops);
+        int32_t to_offset = (23 - adder.bits) * (1 << 23) + (1 << 22);
+        count_negatives(adder, step, [&](int i, int j, int negatives) {
+            tops[i][j] = (tops[i][j] & QG_INFINITY_BITS) + to_offset;
+            int32_t start = tops[i][j] + negatives + ((uint32_t)qg_bits(c[i][j]) >> 31);
+            c[i][j] = __fmaf_rd(c[i][j], NUDGE, qg_float(start));
+        });
+        repeat<4>(adder.block, [&](int k) {
+            thread_words<ROWS> values = step[k];
+            FOR_EACH_RESULT (i, j)
+                c[i][j] = __fmaf_rd(qg_float(values.x[i]), qg_float(values.w[j]), c[i][j]);
+        });
+        FOR_EACH_RESULT (i, j)
+            c[i][j] = cut_result(adder, c[i][j] - qg_float(tops[i][j]));
+    }
+};
+
+/* Values of up to 21 bits are stored as the high word of a double. */
+static __device__ double from_high_word(uint32_t word)
 {
     return __hiloint2double(word, 0);
 }
 
-static __device__ __forceinline__ double flip(double value, uint32_t sign, uint32_t other_sign = 0)
-{
-    return __hiloint2double(logic<A_XOR_B_XOR_C>(__double2hiint(value), sign, other_sign),
-                            __double2loint(value));
-}
-
-/* One step's sum in a double. Its sign is that of the offset in it. */
+/* One step's sum in a double. The offset's low word counts in places of the cut. */
 struct wide_sum {
+    static constexpr double NUDGE = 1 + 0x1p-52;
     double whole;
     uint32_t offset;
 
-    __device__ __forceinline__ void open(const qg_adder &adder, int32_t top, float c)
+    /* What a step aligns to if no term is larger than c. */
+    static __device__ int32_t least_top(const qg_adder &adder, float c)
     {
-        offset = top * (1 << 20) + ((1023 + 52 - adder.bits) * (1 << 20) + (1 << 19));
-        whole = flip(__dadd_rd(from_high_word(offset), fabs((double)c)), qg_bits(c) & SIGN);
+        return qg_max(qg_stored_exponent(c, -126), adder.floor);
     }
 
-    __device__ __forceinline__ double total() const
+    __device__ void open(const qg_adder &adder, int32_t top, float c, int places)
     {
-        return whole - from_high_word(offset | (__double2hiint(whole) & SIGN));
+        offset = top * (1 << 20) + ((1023 + 52 - adder.bits) * (1 << 20) + (1 << 19));
+        whole = __fma_rd(c, NUDGE, __hiloint2double(offset, places + (c < 0)));
     }
 
     /* qg_step_result(), by the conversion toward zero. */
-    static __device__ __forceinline__ float keep(const qg_adder &adder, double total)
+    __device__ float close(const qg_adder &adder, int places) const
     {
-        float cut = qg_float(qg_bits(__double2float_rz(total)) & -(1 << (23 - adder.result_bits)));
-        return __fmaf_rn(cut, fabs(total) >= 0x1p128 ? 2 : 1, 0);
+        double total = whole - __hiloint2double(offset, places);
+        return fmaf(cut_result(adder, __double2float_rz(total)), fabs(total) >= 0x1p128 ? 2 : 1, 0);
     }
 };
 
-/* What a step aligns to if no term is larger than c. */
-static __device__ __forceinline__ int32_t least_top(const qg_adder &adder, float c)
-{
-    return c == 0 ? adder.floor : qg_max((qg_bits(c) >> 23 & 0xFF) - 127, -126);
-}
-
 /* Any aligned adder with a float32 result. */
-struct wide_adder {
+struct wide_adder : aligned_words {
     using sum = float;
     static constexpr int ROWS = 4;
 
-    static __host__ __device__ int length(const qg_adder &adder)
+    static __device__ void pack(const qg_adder &adder, const packing &row)
     {
-        return adder.block;
-    }
-
-    static __host__ __device__ int words(const qg_adder &adder)
-    {
-        return narrow_adder::words(adder);
-    }
-
-    static __device__ bool pack(const qg_adder &adder, const packing &row)
-    {
-        pack_aligned(adder.block, row, [&](float value, float scale) {
+        pack_with(adder, row, [&](float value, float scale) {
             return make_int2(__double2hiint((double)value * scale),
                              qg_stored_exponent(value, row.source.feed.min_exponent) +
                                  qg_stored_exponent(scale, -127));
         });
-        return true;
     }
 
-    static __device__ __forceinline__ void run(const qg_adder &adder, step_words<ROWS> step,
-                                               float (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS])
     {
-        uint32_t tops[ROWS][COLUMNS];
+        int32_t tops[ROWS][COLUMNS];
         FOR_EACH_RESULT (i, j)
-            tops[i][j] = least_top(adder, c[i][j]) * (1 << 16) + 0x8000;
-        raise_tops(adder.block, step, tops);
+            tops[i][j] = wide_sum::least_top(adder, c[i][j]) * (1 << 16) + 0x8000;
+        raise_tops(adder, step, tops);
         wide_sum sums[ROWS][COLUMNS];
-        FOR_EACH_RESULT (i, j)
-            sums[i][j].open(adder, qg_max(tops[i][j], tops[i][j] << 16) >> 16, c[i][j]);
-        repeat<4>(adder.block, [&](int k) {
-            thread_words<ROWS> terms = step[k];
-            FOR_EACH_RESULT (i, j)
-                sums[i][j].whole =
-                    __fma_rd(fabs(from_high_word(terms.x[i])), fabs(from_high_word(terms.w[j])),
-                             flip(sums[i][j].whole, terms.x[i] & SIGN, terms.w[j] & SIGN));
+        count_negatives(adder, step, [&](int i, int j, int negatives) {
+            sums[i][j].open(adder, tops[i][j] >> 16, c[i][j], negatives);
         });
-        thread_words<ROWS> last_signs = step[words(adder) - 1];
-        FOR_EACH_RESULT (i, j) {
-            sums[i][j].whole = flip(sums[i][j].whole, last_signs.x[i], last_signs.w[j]);
-            c[i][j] = wide_sum::keep(adder, sums[i][j].total());
-        }
+        repeat<4>(adder.block, [&](int k) {
+            thread_words<ROWS> values = step[k];
+            FOR_EACH_RESULT (i, j)
+                sums[i][j].whole = __fma_rd(from_high_word(values.x[i]) * wide_sum::NUDGE,
+                                            from_high_word(values.w[j]), sums[i][j].whole);
+        });
+        FOR_EACH_RESULT (i, j)
+            c[i][j] = sums[i][j].close(adder, 0);
     }
 };
 
@@ -309,71 +202,64 @@ struct grouped_adder {
         return GROUPS * GROUP_WORDS;
     }
 
-    static __device__ bool pack(const qg_adder &, const packing &row)
+    static __device__ void pack(const qg_adder &, const packing &row)
     {
         int32_t min_exponent = row.source.scale_type == QG_SCALE_UE4M3 ? -6 : -127;
         for (int group = 0; group < GROUPS; group++) {
+            float scale = row.scale(group * QG_GROUP);
             uint32_t nonzero = 0;
             for (int i = 0; i < SCALE; i++) {
-                uint32_t bytes = row.bytes(group * QG_GROUP + 4 * i, 2);
+                uint32_t bytes = row.bytes(group * QG_GROUP + 4 * i, scale == 0 ? 0 : 2);
                 row.word(group * GROUP_WORDS + i) = bytes;
                 nonzero |= __vsetne4(bytes, 0) << i;
             }
-            float scale = row.scale(group * QG_GROUP);
             row.word(group * GROUP_WORDS + SCALE) = __double2hiint(0.5 * scale);
             row.word(group * GROUP_WORDS + LIVE) =
                 qg_stored_exponent(scale, min_exponent) * (1 << 17) + ((nonzero | nonzero >> 12) & 0xFFFF);
         }
-        return true;
     }
 
-    static __device__ __forceinline__ void add_group(step_words<ROWS> step, int first,
-                                                     wide_sum (&sums)[ROWS][COLUMNS])
+    /* A dot product starts from 2^31, so that as the low word of 2^52 it needs no conversion, which is slow.
+     * To spare registers, the terms that are not negative are counted in the unused low bits of `offset`. */
+    static __device__ void add_group(step_words<ROWS> step, int first, wide_sum (&sums)[ROWS][COLUMNS])
     {
-        int32_t dots[ROWS][COLUMNS] = {};
+        int32_t dots[ROWS][COLUMNS];
 #pragma unroll
         for (int word = 0; word < SCALE; word++) {
             thread_words<ROWS> bytes = step[first + word];
             FOR_EACH_RESULT (i, j)
-                dots[i][j] = __dp4a((int32_t)bytes.x[i], (int32_t)bytes.w[j], dots[i][j]);
+                dots[i][j] = __dp4a((int32_t)bytes.x[i], (int32_t)bytes.w[j], word ? dots[i][j] : INT32_MIN);
         }
         thread_words<ROWS> scales = step[first + SCALE];
         FOR_EACH_RESULT (i, j) {
-            /* Under this high word the low word counts in ones, which spares a slow conversion. */
-            double x_scale = from_high_word(scales.x[i]);
-            double term = fma(__hiloint2double(0x43300000, abs(dots[i][j])), x_scale, -0x1p52 * x_scale);
-            double whole = sums[i][j].whole;
-            whole = __hiloint2double(logic<A_WITH_B_WHERE_C>(__double2hiint(whole), dots[i][j], SIGN),
-                                     __double2loint(whole));
-            sums[i][j].whole = __fma_rd(term, from_high_word(scales.w[j]), whole);
+            double x_scale = from_high_word(scales.x[i]),
+                   w_scale = from_high_word(scales.w[j]) * wide_sum::NUDGE;
+            double term =
+                fma(__hiloint2double(0x43300000, dots[i][j]), x_scale, -(0x1p52 + 0x1p31) * x_scale);
+            sums[i][j].whole = __fma_rd(term, w_scale, sums[i][j].whole);
+            sums[i][j].offset += (uint32_t)dots[i][j] >> 31;
         }
     }
 
-    static __device__ __forceinline__ void run(const qg_adder &adder, step_words<ROWS> step,
-                                               float (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS])
     {
         int32_t tops[ROWS][COLUMNS];
         FOR_EACH_RESULT (i, j)
-            tops[i][j] = least_top(adder, c[i][j]) * (1 << 17);
-#pragma unroll 1
-        for (int group = 0; group < GROUPS; group++) {
+            tops[i][j] = wide_sum::least_top(adder, c[i][j]) * (1 << 17);
+        repeat<1>(GROUPS, [&](int group) {
             thread_words<ROWS> live = step[group * GROUP_WORDS + LIVE];
             FOR_EACH_RESULT (i, j)
                 if (live.x[i] & live.w[j] & 0xFFFF)
                     tops[i][j] = __viaddmax_s32(live.x[i], live.w[j], tops[i][j]);
-        }
-        /* Here the whole is always offset + s, or its negative. That would lose an infinite c's sign. */
+        });
         wide_sum sums[ROWS][COLUMNS];
+        FOR_EACH_RESULT (i, j)
+            sums[i][j].open(adder, tops[i][j] >> 17, c[i][j], GROUPS);
+        repeat<1>(GROUPS, [&](int group) { add_group(step, group * GROUP_WORDS, sums); });
         FOR_EACH_RESULT (i, j) {
-            sums[i][j].open(adder, tops[i][j] >> 17, c[i][j]);
-            sums[i][j].whole = sums[i][j].total() + from_high_word(sums[i][j].offset);
-        }
-#pragma unroll 1
-        for (int group = 0; group < GROUPS; group++)
-            add_group(step, group * GROUP_WORDS, sums);
-        FOR_EACH_RESULT (i, j) {
-            double total = fabs(sums[i][j].whole) - from_high_word(sums[i][j].offset);
-            c[i][j] = isinf(total) ? c[i][j] : wide_sum::keep(adder, total);
+            int not_negative = sums[i][j].offset % (2 * GROUPS);
+            sums[i][j].offset -= not_negative;
+            c[i][j] = sums[i][j].close(adder, not_negative);
         }
     }
 };
@@ -392,15 +278,13 @@ struct integer_adder {
         return WORDS;
     }
 
-    static __device__ bool pack(const qg_adder &, const packing &row)
+    static __device__ void pack(const qg_adder &, const packing &row)
     {
         for (int i = 0; i < WORDS; i++)
             row.word(i) = row.bytes(4 * i, 1);
-        return true;
     }
 
-    static __device__ __forceinline__ void run(const qg_adder &, step_words<ROWS> step,
-                                               int32_t (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &, step_words<ROWS> step, int32_t (&c)[ROWS][COLUMNS])
     {
 #pragma unroll
         for (int word = 0; word < WORDS; word++) {
@@ -425,18 +309,16 @@ struct exact_adder {
         return 2 * TERMS;
     }
 
-    static __device__ bool pack(const qg_adder &, const packing &row)
+    static __device__ void pack(const qg_adder &, const packing &row)
     {
         for (int i = 0; i < TERMS; i++) {
             double value = (double)row.value(i) * row.scale(i);
             row.word(2 * i) = __double2hiint(value);
             row.word(2 * i + 1) = __double2loint(value);
         }
-        return true;
     }
 
-    static __device__ __forceinline__ void run(const qg_adder &, step_words<ROWS> step,
-                                               double (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &, step_words<ROWS> step, double (&c)[ROWS][COLUMNS])
     {
 #pragma unroll 2
         for (int k = 0; k < TERMS; k++) {

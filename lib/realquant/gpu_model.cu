@@ -75,7 +75,7 @@ struct model_job {
     void *totals;         /* [x padded_rows][w padded_rows] */
 };
 
-template <class Adder> __global__ void pack_steps(const __grid_constant__ model_job job, bool *refused)
+template <class Adder> __global__ void pack_steps(const __grid_constant__ model_job job)
 {
     const packed_operand &operand = blockIdx.y ? job.w : job.x;
     size_t task = qg_begin_pass(), step = task / operand.padded_rows, row = task % operand.padded_rows;
@@ -88,8 +88,7 @@ template <class Adder> __global__ void pack_steps(const __grid_constant__ model_
                      blockIdx.y ? 0.0f : -0.0f,
                      operand.words + step * Adder::words(job.adder) * operand.padded_rows + row,
                      operand.padded_rows};
-    if (!Adder::pack(job.adder, share))
-        *refused = true;
+    Adder::pack(job.adder, share);
 }
 
 /* Where a thread's results lie in the padded product. */
@@ -184,7 +183,6 @@ __global__ void __launch_bounds__(THREADS, 2) run_steps(const __grid_constant__ 
     extern __shared__ uint4 shared[];
     auto *stages = (uint32_t(*)[STAGE_WORDS * words::LINE]) shared;
 
-    qg_await_earlier_kernels();
     size_t tiles_down = job.x.padded_rows / words::X_ROWS;
     place tile = {blockIdx.x % tiles_down * words::X_ROWS, blockIdx.x / tiles_down * words::W_ROWS};
     int down = threadIdx.x / THREADS_ACROSS * QUAD, across = threadIdx.x % THREADS_ACROSS * QUAD;
@@ -254,21 +252,16 @@ qg_status stage_block_scales(qg_context *context, const qg_gpu_job *job, model_j
     return qg_stage_scales(context, job, &tables[0], &tables[1]);
 }
 
-/* Sets *refused if the adder cannot take these values. */
-template <class Adder> qg_status pack_operands(qg_context *context, model_job *model, bool *refused)
+template <class Adder> qg_status pack_operands(qg_context *context, model_job *model)
 {
     size_t row_bytes = model->step_count * Adder::words(model->adder) * sizeof(uint32_t);
     for (packed_operand *operand : {&model->x, &model->w})
         QG_TRY(qg_gpu_scratch(context, operand->padded_rows * row_bytes, (void **)&operand->words));
-    void *flag;
-    QG_TRY(qg_gpu_scratch(context, sizeof *refused, &flag));
-    QG_TRY(qg_gpu_zero(context, flag, sizeof *refused));
     size_t shares = model->step_count * qg_max_size(model->x.padded_rows, model->w.padded_rows);
-    QG_TRY(qg_launch_pass(context, "packing operands", pack_steps<Adder>, shares, 2, *model, (bool *)flag));
-    return qg_gpu_copy(context, refused, flag, sizeof *refused);
+    return qg_launch_pass(context, "packing operands", pack_steps<Adder>, shares, 2, *model);
 }
 
-template <class Adder> qg_status run_model(qg_context *context, const qg_gpu_job *job, bool *refused)
+template <class Adder> qg_status run_model(qg_context *context, const qg_gpu_job *job)
 {
     using words = step_words<Adder::ROWS>;
     const qg_plan *plan = job->plan;
@@ -279,16 +272,16 @@ template <class Adder> qg_status run_model(qg_context *context, const qg_gpu_job
                        plan->integer_step};
     model.initial = job->initial ? (const float *)job->initial->data : NULL;
     QG_TRY(upload_steps(context, job, Adder::length(plan->adder), &model));
-    QG_TRY(pack_operands<Adder>(context, &model, refused));
-    if (*refused)
-        return QG_OK;
-
+    QG_TRY(pack_operands<Adder>(context, &model));
     QG_TRY(stage_block_scales(context, job, &model));
+
     size_t results = model.x.padded_rows * model.w.padded_rows;
     QG_TRY(qg_gpu_scratch(context, results * sizeof(typename Adder::sum), &model.totals));
     constexpr int SHARED_BYTES = 2 * STAGE_WORDS * words::LINE * sizeof(uint32_t);
-    QG_TRY(qg_launch(context, "running a chip model", run_steps<Adder>,
-                     results / (words::X_ROWS * words::W_ROWS), THREADS, SHARED_BYTES, model));
+    /* Not by qg_launch(): a few blocks that start early would crowd onto the first free multiprocessors. */
+    cudaFuncSetAttribute(run_steps<Adder>, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+    run_steps<Adder><<<results / (words::X_ROWS * words::W_ROWS), THREADS, SHARED_BYTES>>>(model);
+    QG_TRY(qg_gpu_check(context, cudaGetLastError(), "running a chip model"));
     qg_totals totals = {plan->adder.kind == QG_ADDER_EXACT ? QG_EXACT_TOTALS : QG_FLOAT_TOTALS, model.totals,
                         model.w.padded_rows};
     return qg_finish_totals(context, job, &totals);
@@ -299,18 +292,17 @@ template <class Adder> qg_status run_model(qg_context *context, const qg_gpu_job
 qg_status qg_run_gpu_model(qg_context *context, const qg_gpu_job *job)
 {
     const qg_adder &adder = job->plan->adder;
-    bool narrow = job->plan->short_range && adder.bits <= narrow_adder::MOST_BITS;
+    bool narrow = job->plan->short_range && adder.bits <= MOST_NARROW_BITS;
+    bool few_tiles = qg_divide_up(job->plan->m, step_words<8>::X_ROWS) *
+                         qg_divide_up(job->plan->n, step_words<8>::W_ROWS) <
+                     2 * (size_t)qg_gpu_find(context)->multiprocessors;
     auto run = adder.kind == QG_ADDER_EXACT     ? run_model<exact_adder>
                : adder.kind == QG_ADDER_INTEGER ? run_model<integer_adder>
                : adder.kind == QG_ADDER_GROUPED ? run_model<grouped_adder>
-               : narrow                         ? run_model<narrow_adder>
-                                                : run_model<wide_adder>;
-    bool refused = false;
-    qg_status status = run(context, job, &refused);
+               : !narrow                        ? run_model<wide_adder>
+               : few_tiles                      ? run_model<narrow_adder<4>>
+                                                : run_model<narrow_adder<8>>;
+    qg_status status = run(context, job);
     qg_gpu_drop_scratch(context);
-    if (status == QG_OK && refused) {
-        status = run_model<wide_adder>(context, job, &refused);
-        qg_gpu_drop_scratch(context);
-    }
     return status;
 }

@@ -9,70 +9,145 @@
 namespace
 {
 
-enum { PIECE = sizeof(uint4) };
+enum { PIECE = sizeof(uint4), THREAD_PIECES = 4, WARP_PIECES = 32 * THREAD_PIECES };
 
-/* Each of these gives the piece of a row that starts at this byte. */
-struct copied_codes {
-    static __device__ void fill(const qg_source_rows &source, size_t row, size_t first, uint8_t *piece)
-    {
-        const uint8_t *codes = source.codes + row * source.row_bytes;
-        if (first + PIECE + 4 <= source.row_bytes) {
-            size_t misalignment = (uintptr_t)(codes + first) % 4;
-            const uint32_t *words = (const uint32_t *)(codes + first - misalignment);
-#pragma unroll
-            for (int i = 0; i < PIECE / 4; i++)
-                ((uint32_t *)piece)[i] = __funnelshift_r(words[i], words[i + 1], 8 * misalignment);
-            return;
-        }
-        bool spare_nibble = source.storage_bits == 4 && source.depth % 2;
-#pragma unroll
-        for (int i = 0; i < PIECE; i++)
-            if (first + i < source.row_bytes)
-                piece[i] =
-                    codes[first + i] & (spare_nibble && first + i + 1 == source.row_bytes ? 0xF : 0xFF);
+/* The piece of a staged row that starts at byte `first`. It reads whole aligned words, but only those that
+ * hold a code. */
+__device__ uint4 copied_piece(const uint8_t *codes, size_t row_bits, uint32_t short_block, size_t first)
+{
+    int bits = 8 * PIECE;
+    if (short_block) {
+        int inside = first % QG_LIBRARY_BLOCK;
+        first = first / QG_LIBRARY_BLOCK * short_block + inside;
+        bits = min(bits, 8 * ((int)short_block - inside));
     }
-};
+    bits = max(0ll, min((long long)bits, (long long)(row_bits - 8 * first)));
+    int skipped = (uintptr_t)(codes + first) % 4 * 8;
+    const auto *from = (const uint32_t *)(codes + first - skipped / 8);
+    uint32_t words[5], piece[4];
+#pragma unroll
+    for (int i = 0; i < 5; i++)
+        words[i] = bits && 32 * i < skipped + bits ? from[i] : 0;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        piece[i] = __funnelshift_r(words[i], words[i + 1], skipped) &
+                   __funnelshift_lc(~0u, 0, max(bits - 32 * i, 0));
+    return {piece[0], piece[1], piece[2], piece[3]};
+}
 
-struct widened_integers {
-    static __device__ void fill(const qg_source_rows &source, size_t row, size_t first, uint8_t *piece)
-    {
+/* These two fill that piece of a row, and leave what is past its end. */
+__device__ void widen_integers(const qg_source_rows &source, size_t row, size_t first, uint8_t *piece)
+{
 #pragma unroll
-        for (int i = 0; i < PIECE; i++)
-            if (first + i < source.depth)
-                piece[i] = (uint8_t)(int)(source.element(row, first + i) * source.feed.unit);
-    }
-};
+    for (int i = 0; i < PIECE; i++)
+        if (first + i < source.depth)
+            piece[i] = (uint8_t)(int)(source.element(row, first + i) * source.feed.unit);
+}
 
 /* The hardware's conversion rounds as qg_expand() does. */
-template <class Carrier> struct expanded_values {
-    static __device__ void fill(const qg_source_rows &source, size_t row, size_t first, uint8_t *piece)
-    {
-        constexpr int COUNT = PIECE / sizeof(Carrier);
-        size_t k = first / sizeof(Carrier);
-        bool one_scale = source.feed.scales != QG_SCALES_EXPANDED || source.block_columns % COUNT == 0;
-        float scale = 1;
+template <class Carrier>
+__device__ void expand_values(const qg_source_rows &source, size_t row, size_t first, uint8_t *piece)
+{
+    constexpr int COUNT = PIECE / sizeof(Carrier);
+    size_t k = first / sizeof(Carrier);
+    bool one_scale = source.feed.scales != QG_SCALES_EXPANDED || source.block_columns % COUNT == 0;
+    float scale = 1;
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            if (k + i >= source.depth)
-                break;
-            if (i == 0 || !one_scale)
-                scale = source.scale(QG_SCALES_EXPANDED, row, k + i);
-            ((Carrier *)piece)[i] = Carrier(source.element(row, k + i) * scale);
+    for (int i = 0; i < COUNT; i++) {
+        if (k + i >= source.depth)
+            break;
+        if (i == 0 || !one_scale)
+            scale = source.scale(QG_SCALES_EXPANDED, row, k + i);
+        ((Carrier *)piece)[i] = Carrier(source.element(row, k + i) * scale);
+    }
+}
+
+/* A warp takes a run of WARP_PIECES in one row. */
+struct staging_job {
+    qg_source_rows source;
+    enum { COPY, TO_INT8, TO_BF16, TO_FP16 } kind;
+    size_t short_block, rows, pieces_in_row;
+    uint4 *staged;
+
+    __host__ __device__ size_t runs_in_row() const
+    {
+        return qg_divide_up(pieces_in_row, WARP_PIECES);
+    }
+
+    __device__ void copy(size_t row, size_t first) const
+    {
+        size_t row_bits = row < source.rows ? source.depth * source.storage_bits : 0;
+        uint4 pieces[THREAD_PIECES];
+#pragma unroll
+        for (int i = 0; i < THREAD_PIECES; i++)
+            pieces[i] = copied_piece(source.codes + row * source.row_bytes, row_bits, short_block,
+                                     (first + 32 * i) * PIECE);
+#pragma unroll
+        for (int i = 0; i < THREAD_PIECES; i++)
+            if (first + 32 * i < pieces_in_row)
+                staged[row * pieces_in_row + first + 32 * i] = pieces[i];
+    }
+
+    __device__ void convert(size_t row, size_t first) const
+    {
+#pragma unroll 1
+        for (size_t i = first; i < qg_min_size(first + WARP_PIECES, pieces_in_row); i += 32) {
+            uint4 piece = {};
+            if (kind == TO_INT8)
+                widen_integers(source, row, i * PIECE, (uint8_t *)&piece);
+            else if (kind == TO_BF16)
+                expand_values<nv_bfloat16>(source, row, i * PIECE, (uint8_t *)&piece);
+            else
+                expand_values<half>(source, row, i * PIECE, (uint8_t *)&piece);
+            staged[row * pieces_in_row + i] = piece;
         }
+    }
+
+    __device__ __forceinline__ void run(size_t task) const
+    {
+        size_t warp = task / 32;
+        if (warp >= rows * runs_in_row())
+            return;
+        size_t row = qg_source_rows::block_of(warp, runs_in_row());
+        size_t first = (warp - row * runs_in_row()) * WARP_PIECES + task % 32;
+        if (kind == COPY || row >= source.rows)
+            copy(row, first);
+        else
+            convert(row, first);
     }
 };
 
-template <class Filler>
-__global__ void stage_codes(const __grid_constant__ qg_source_rows source, size_t pieces_in_row,
-                            size_t pieces, uint4 *staged)
+/* These passes take both operands in one launch, since a launch takes longer than a small pass. */
+__global__ void stage_codes(const __grid_constant__ staging_job x, const __grid_constant__ staging_job w)
 {
-    size_t task = qg_begin_pass(), row = qg_source_rows::block_of(task, pieces_in_row);
-    if (task >= pieces)
-        return;
-    uint4 piece = {};
-    if (row < source.rows)
-        Filler::fill(source, row, (task - row * pieces_in_row) * PIECE, (uint8_t *)&piece);
-    staged[task] = piece;
+    size_t task = qg_begin_pass();
+    if (blockIdx.y)
+        w.run(task);
+    else
+        x.run(task);
+}
+
+/* Leaves a job of no rows if the operand's own codes will do. */
+qg_status plan_staging(qg_context *context, const qg_plan *plan, qg_staged_codes *staged, staging_job *job)
+{
+    const qg_quantized *operand = staged->operand;
+    staged->codes = operand->codes;
+    if (staged->as_stored && staged->rows == qg_rows(&operand->shape) &&
+        (uintptr_t)operand->codes % PIECE == 0 &&
+        8 * staged->row_bytes == plan->k * qg_storage_bits(operand->format.element.bits))
+        return QG_OK;
+    QG_TRY(qg_gpu_scratch(context, staged->rows * staged->row_bytes, &staged->codes));
+    auto kind = staged->as_stored                          ? job->COPY
+                : plan->instruction == QG_INSTRUCTION_INT8 ? job->TO_INT8
+                : plan->carrier == QG_BF16                 ? job->TO_BF16
+                                                           : job->TO_FP16;
+    *job = {qg_read_rows(plan, staged->feed, operand),
+            kind,
+            staged->short_block,
+            staged->rows,
+            staged->row_bytes / PIECE,
+            (uint4 *)staged->codes};
+    return QG_OK;
 }
 
 struct table_job {
@@ -110,7 +185,6 @@ struct table_job {
     }
 };
 
-/* One launch for both, since a launch takes longer than either. */
 __global__ void stage_scales(const __grid_constant__ table_job x, const __grid_constant__ table_job w)
 {
     const table_job &job = blockIdx.y ? w : x;
@@ -207,23 +281,14 @@ bool qg_codes_are_native(const qg_plan *plan, const qg_feed *feed, const qg_quan
     return plan->instruction != QG_INSTRUCTION_INT8 || element.bits == 8;
 }
 
-qg_status qg_provide_codes(qg_context *context, const qg_plan *plan, qg_staged_codes *staged)
+qg_status qg_provide_codes(qg_context *context, const qg_plan *plan, qg_staged_codes *x, qg_staged_codes *w)
 {
-    const qg_quantized *operand = staged->operand;
-    staged->codes = operand->codes;
-    if (staged->as_stored && staged->rows == qg_rows(&operand->shape) &&
-        (uintptr_t)operand->codes % PIECE == 0 &&
-        8 * staged->row_bytes == plan->k * qg_storage_bits(operand->format.element.bits))
-        return QG_OK;
-    QG_TRY(qg_gpu_scratch(context, staged->rows * staged->row_bytes, &staged->codes));
-    auto kernel = staged->as_stored                          ? stage_codes<copied_codes>
-                  : plan->instruction == QG_INSTRUCTION_INT8 ? stage_codes<widened_integers>
-                  : plan->carrier == QG_FP16                 ? stage_codes<expanded_values<half>>
-                                                             : stage_codes<expanded_values<nv_bfloat16>>;
-    size_t pieces_in_row = staged->row_bytes / PIECE, pieces = staged->rows * pieces_in_row;
-    return qg_launch_pass(context, "staging an operand", kernel, pieces, 1,
-                          qg_read_rows(plan, staged->feed, operand), pieces_in_row, pieces,
-                          (uint4 *)staged->codes);
+    staging_job x_job = {}, w_job = {};
+    QG_TRY(plan_staging(context, plan, x, &x_job));
+    QG_TRY(plan_staging(context, plan, w, &w_job));
+    size_t warps = qg_max_size(x_job.rows * x_job.runs_in_row(), w_job.rows * w_job.runs_in_row());
+    return warps ? qg_launch_pass(context, "staging operands", stage_codes, 32 * warps, 2, x_job, w_job)
+                 : QG_OK;
 }
 
 qg_status qg_stage_scales(qg_context *context, const qg_gpu_job *job, const qg_scale_table *x,

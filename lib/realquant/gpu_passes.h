@@ -4,6 +4,8 @@
 
 #include "realquant/gpu_product.h"
 
+enum { QG_LIBRARY_BLOCK = 128 }; /* the one length of FP8 block that cuBLASLt scales on Hopper */
+
 /* An operand as the plan's instruction takes it, in rows that are a multiple of 16 bytes, padded with zeros.
  */
 typedef struct {
@@ -12,13 +14,15 @@ typedef struct {
     bool as_stored; /* the codes are only padded, and not converted to the instruction's type */
     size_t rows, row_bytes;
     void *codes;
+    size_t short_block; /* if not 0, each run of this many stored bytes is padded to QG_LIBRARY_BLOCK */
 } qg_staged_codes;
 
 /* Whether the operand's codes are already those of the instruction. */
 QG_INTERNAL bool qg_codes_are_native(const qg_plan *plan, const qg_feed *feed, const qg_quantized *operand);
 
-/* Sets `codes`: to the operand's own if they will do, or else to a copy in scratch memory. */
-QG_INTERNAL qg_status qg_provide_codes(qg_context *context, const qg_plan *plan, qg_staged_codes *staged);
+/* Sets the `codes` of each: to the operand's own if they will do, or else to a copy in scratch memory. */
+QG_INTERNAL qg_status qg_provide_codes(qg_context *context, const qg_plan *plan, qg_staged_codes *x,
+                                       qg_staged_codes *w);
 
 /* Tiles hold one-byte codes as QG_LAYOUT_128X4 does, and the other orders floats. */
 typedef enum { QG_BY_ROWS, QG_BY_COLUMNS, QG_BY_TILES } qg_table_order;

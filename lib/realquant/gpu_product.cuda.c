@@ -7,11 +7,13 @@ static qg_status run_on_best_engine(qg_context *context, const qg_gpu_job *job, 
 {
     bool live;
     QG_TRY(qg_run_tensor_cores(context, job, &live, provenance ? &provenance->seconds : NULL));
+    if (!live)
+        QG_TRY(qg_run_gpu_model(context, job));
     if (provenance) {
         provenance->engine = live ? QG_ENGINE_TENSOR_CORES : QG_ENGINE_GPU_MODEL;
         provenance->evidence = live ? QG_EVIDENCE_LIVE : provenance->evidence;
     }
-    return live ? QG_OK : qg_run_gpu_model(context, job);
+    return QG_OK;
 }
 
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include "gpu/runtime.h"
 
-enum { ALIGNMENT = 16, BLOCK = 128, HOPPER = 90, FEW_ROWS = 32 };
+enum { ALIGNMENT = 16, BLOCK = QG_LIBRARY_BLOCK, SHORTEST_BLOCK = 16, HOPPER = 90, FEW_ROWS = 32 };
 
 static bool is_aligned(const void *pointer)
 {
@@ -38,14 +38,23 @@ static bool is_uniform_over_128_rows(const qg_feed *feed, const qg_quantized *op
            operand->scale_rows == 1;
 }
 
+/* The length along K over which neither operand's scale changes, or SIZE_MAX. */
+static size_t block_length(const qg_gpu_job *job)
+{
+    return qg_min_size(qg_block_period(&job->plan->x, job->x), qg_block_period(&job->plan->w, job->w));
+}
+
+/* Zeros change no sum, so shorter blocks, such as MXFP8's, are padded to the library's. */
 static bool choose_block_scaling(const qg_gpu_job *job, qg_lt_problem *problem)
 {
     const qg_plan *plan = job->plan;
-    size_t x_period = qg_block_period(&plan->x, job->x), w_period = qg_block_period(&plan->w, job->w);
-    size_t longer = qg_max_size(x_period, w_period);
-    if (plan->instruction != QG_INSTRUCTION_FP8 || qg_min_size(x_period, w_period) != BLOCK ||
-        (longer != SIZE_MAX && longer % BLOCK))
+    size_t block = block_length(job);
+    size_t longer = qg_max_size(qg_block_period(&plan->x, job->x), qg_block_period(&plan->w, job->w));
+    if (plan->instruction != QG_INSTRUCTION_FP8 || block > BLOCK || block < SHORTEST_BLOCK ||
+        (longer != SIZE_MAX && longer % block))
         return false;
+    if (block < BLOCK)
+        problem->k = qg_divide_up(plan->k, block) * BLOCK;
     problem->fast_accumulation = false; /* A block ends a chain, so the two agree. */
     problem->x.scaling = problem->w.scaling = QG_LT_BY_1X128;
     if (plan->block_order == QG_BLOCK_SCALES_X_THEN_W)
@@ -91,7 +100,7 @@ static bool can_write_y(qg_context *context, const qg_gpu_job *job)
                job->w->global_decode == 1;
     /* The library has no kernel with row scales for a few rows, and there a pass costs less. */
     return plan->instruction == QG_INSTRUCTION_FP8 &&
-           (plan->total_order == QG_TOTAL_SCALES_JOINED || plan->m > FEW_ROWS);
+           (plan->total_order == QG_TOTAL_SCALES_JOINED || plan->m > FEW_ROWS || job->probing);
 }
 
 static void choose_output(const qg_gpu_job *job, bool writes_y, qg_lt_problem *problem)
@@ -195,15 +204,17 @@ static bool scales_are_the_table(const operand_side *side)
 }
 
 /* Leaves a table of scales that is still to be filled, unless the operand's own serve. */
-static qg_status provide(qg_context *context, const qg_plan *plan, const qg_lt_operand *wanted, size_t k,
-                         operand_side *side)
+static qg_status describe_side(qg_context *context, const qg_gpu_job *job, const qg_lt_operand *wanted,
+                               size_t k, operand_side *side)
 {
+    const qg_plan *plan = job->plan;
     qg_staged_codes *staged = &side->staged;
     staged->as_stored = qg_codes_are_native(plan, staged->feed, staged->operand);
     staged->rows = wanted->rows;
     staged->row_bytes = k * element_bits(plan) / 8;
-    QG_TRY(qg_provide_codes(context, plan, staged));
     side->table = qg_library_scale_table(wanted, k);
+    if (block_length(job) < BLOCK)
+        staged->short_block = side->table.depth_step = block_length(job);
     side->scales = staged->operand->scales;
     if (wanted->scaling == QG_LT_UNSCALED || scales_are_the_table(side))
         return QG_OK;
@@ -219,8 +230,9 @@ static qg_status run(qg_context *context, const qg_gpu_job *job, const qg_librar
     const qg_lt_problem *problem = &route->call->problem;
     operand_side x = {.staged = {.feed = &plan->x, .operand = job->x}},
                  w = {.staged = {.feed = &plan->w, .operand = job->w}};
-    QG_TRY(provide(context, plan, &problem->x, problem->k, &x));
-    QG_TRY(provide(context, plan, &problem->w, problem->k, &w));
+    QG_TRY(describe_side(context, job, &problem->x, problem->k, &x));
+    QG_TRY(describe_side(context, job, &problem->w, problem->k, &w));
+    QG_TRY(qg_provide_codes(context, plan, &x.staged, &w.staged));
     QG_TRY(qg_stage_scales(context, job, &x.table, &w.table));
 
     qg_lt_data data = {x.staged.codes, w.staged.codes, x.scales, w.scales, 1, job->y->data};

@@ -19,6 +19,8 @@ enum {
     STAGE_DEPTH = 2 * HALF_DEPTH
 };
 
+enum { SHARED_BYTES = 222 * 1024 }; /* for all the stages on a multiprocessor */
+
 struct fp4_job {
     qg_tensor_map x, w;
     const uint4 *w_scales; /* [stages][padded_n]: a bf16 for each step */
@@ -29,9 +31,12 @@ struct fp4_job {
     float alpha;
 };
 
-/* Each of GROUPS warpgroups has SLICES runs of 64 rows of W, and all X_ROWS rows of X. */
-template <int GROUPS_, int SLICES_, int X_ROWS_> struct fp4_tiling {
-    static constexpr int GROUPS = GROUPS_, SLICES = SLICES_, X_ROWS = X_ROWS_, W_ROWS = 64 * SLICES * GROUPS;
+/* Each of GROUPS warpgroups has all X_ROWS rows of X, and each of its threads THREAD_ROWS rows of W. The
+ * instruction takes two. With one it is half empty, but a thin product, whose time goes in expanding, is
+ * spread over twice the warps. */
+template <int GROUPS_, int THREAD_ROWS_, int X_ROWS_> struct fp4_tiling {
+    static constexpr int GROUPS = GROUPS_, THREAD_ROWS = THREAD_ROWS_, X_ROWS = X_ROWS_,
+                         W_ROWS = 32 * THREAD_ROWS * GROUPS;
     static constexpr int THREADS = (GROUPS + 1) * WARPGROUP;
 
     struct alignas(1024) stage {
@@ -40,7 +45,7 @@ template <int GROUPS_, int SLICES_, int X_ROWS_> struct fp4_tiling {
         uint2 scales[W_ROWS][2];
     };
     static constexpr int BLOCKS_AT_ONCE = GROUPS == 1 ? 2 : 1,
-                         RING = 222 * 1024 / BLOCKS_AT_ONCE / sizeof(stage);
+                         RING = SHARED_BYTES / BLOCKS_AT_ONCE / sizeof(stage);
 
     /* TMA is also slow to fill rows past the end with zeros. What stays there reaches no stored result. */
     static __host__ __device__ int x_box_rows(int m)
@@ -82,15 +87,22 @@ template <int GROUPS_, int SLICES_, int X_ROWS_> struct fp4_tiling {
     }
 };
 
-/* The two e2m1 codes in one byte of a word, times a scale. In bf16's last exponent bits and first mantissa
- * bit a code reads as its value times 2^-126, the subnormal included. */
-QG_DEVICE uint32_t expand_byte(uint32_t word, int byte, nv_bfloat162 scale)
+/* Codes 2 t and 2 t + 8 of a step, then 2 t + 1 and 2 t + 9, times a scale. Pairing neighbours would take
+ * more work, and the order within a step changes no bit, so X is stored in this order too.
+ *
+ * In bf16's last exponent bits and first mantissa bit a code reads as its value times 2^-126, even if
+ * subnormal. */
+QG_DEVICE uint2 expand_codes(uint2 step, int t, nv_bfloat16 scale)
 {
-    uint32_t codes = __byte_perm(word, word >> 4, 0x0400 + 0x0101 * byte) & 0x000F000F;
-    uint32_t placed = codes * (1 << 12 | 1 << 6) & 0x81C081C0;
-    nv_bfloat162 values = __hmul2_rn(*(nv_bfloat162 *)&placed, __float2bfloat162_rn(0x1p126f));
-    values = __hmul2_rn(values, scale);
-    return *(uint32_t *)&values;
+    auto widen = [&](uint32_t spread) {
+        uint32_t placed = spread & 0x81C081C0;
+        nv_bfloat162 values = __hmul2_rn(*(nv_bfloat162 *)&placed, __float2bfloat162_rn(0x1p126f));
+        values = __hmul2_rn(values, __bfloat162bfloat162(scale));
+        return *(uint32_t *)&values;
+    };
+    uint32_t bytes = __byte_perm(step.x, step.y, 0x0400 + 0x0101 * t);
+    return {widen((bytes & 0x000F000F) * (1 << 12 | 1 << 6)),
+            widen((bytes & 0x00F000F0) * (1 << 8 | 1 << 2))};
 }
 
 #if QG_HOPPER_CODE
@@ -133,38 +145,35 @@ QG_DEVICE void store_pair(float *to, float a, float b)
     *(float2 *)to = {a, b};
 }
 
-/* One warpgroup's share of a tile. The instruction gives a thread rows r and r + 8 of a slice; they are
- * filled from neighbouring rows of W, so that its results are neighbours in y. */
+/* One warpgroup's share of a tile. The instruction gives a thread rows r and r + 8; they are filled from
+ * neighbouring rows of W, so that its results are neighbours in y. */
 template <class Tiling> struct fp4_multiplier {
-    static constexpr int SLICES = Tiling::SLICES;
-    using fragments = uint32_t[SLICES][STEPS * 4];
+    using fragments = uint32_t[STEPS * 4];
 
     typename Tiling::memory &memory;
     int first_row;
     typename Tiling::cursor at;
     uint32_t previous_slot;
-    float sums[SLICES][Tiling::X_ROWS / 2];
+    float sums[Tiling::X_ROWS / 2];
 
-    __device__ __forceinline__ void expand(const typename Tiling::stage &stage, int half, fragments &a) const
+    __device__ void expand(const typename Tiling::stage &stage, int half, fragments &a) const
     {
-        int byte = threadIdx.x % 4, chunk = 2 * half ^ first_row / 2 % 4; /* as TMA swizzles them */
+        int chunk = 2 * half ^ first_row / 2 % 4; /* as TMA swizzles them */
 #pragma unroll
-        for (int slice = 0; slice < SLICES; slice++) {
+        for (int h = 0; h < Tiling::THREAD_ROWS; h++) {
+            uint2 scales = stage.scales[first_row + h][half];
+            uint4 codes[2] = {stage.codes[first_row + h][chunk], stage.codes[first_row + h][chunk ^ 1]};
 #pragma unroll
-            for (int h = 0; h < 2; h++) {
-                int row = first_row + 64 * slice + h;
-                uint2 scales = stage.scales[row][half];
-                uint4 codes[2] = {stage.codes[row][chunk], stage.codes[row][chunk ^ 1]};
-#pragma unroll
-                for (int word = 0; word < 2 * STEPS; word++)
-                    a[slice][2 * word + h] =
-                        expand_byte(((uint32_t *)codes)[word], byte,
-                                    __bfloat162bfloat162(((nv_bfloat16 *)&scales)[word / 2]));
+            for (int step = 0; step < STEPS; step++) {
+                uint2 values =
+                    expand_codes(((uint2 *)codes)[step], threadIdx.x % 4, ((nv_bfloat16 *)&scales)[step]);
+                a[4 * step + h] = values.x;
+                a[4 * step + 2 + h] = values.y;
             }
         }
     }
 
-    __device__ __forceinline__ void release_previous() const
+    __device__ void release_previous() const
     {
         if (threadIdx.x % 32 == 0)
             qg_mbarrier_arrive(qg_shared_address(&memory.emptied[previous_slot]));
@@ -176,22 +185,18 @@ template <class Tiling> struct fp4_multiplier {
         const auto &stage = memory.stages[at.slot];
         expand(stage, half, a);
         uint64_t x = qg_wgmma_descriptor(qg_shared_address(stage.x[half]), 128, 0, 1024);
-#pragma unroll
-        for (int slice = 0; slice < SLICES; slice++)
-            qg_pin(a[slice]);
+        qg_pin(a);
         qg_wgmma_fence();
 #pragma unroll
         for (int step = 0; step < STEPS; step++)
-#pragma unroll
-            for (int slice = 0; slice < SLICES; slice++)
-                qg_wgmma<qg_wgmma_bf16>(sums[slice], &a[slice][4 * step], x + 2 * step, step || !first);
+            qg_wgmma<qg_wgmma_bf16>(sums, &a[4 * step], x + 2 * step, step || !first);
         qg_wgmma_commit();
         qg_wgmma_wait<1>();
     }
 
     __device__ __forceinline__ void run_tile(int stages)
     {
-        fragments even, odd;
+        fragments even = {}, odd = {};
 #pragma unroll 1
         for (int s = 0; s < stages; s++, at.advance()) {
             qg_mbarrier_wait(qg_shared_address(&memory.filled[at.slot]), at.parity);
@@ -203,53 +208,47 @@ template <class Tiling> struct fp4_multiplier {
         }
         qg_wgmma_wait<0>();
         release_previous();
-#pragma unroll
-        for (int slice = 0; slice < SLICES; slice++)
-            qg_pin(sums[slice]);
+        qg_pin(sums);
     }
 
-    /* Calls write(row, where, result, the next column's result) for each of a slice's rows of y. */
+    /* Calls write(row, where, result, the next column's result) for each of the thread's rows of y. */
     template <class Value, class Write>
-    __device__ __forceinline__ void for_each_pair(const fp4_job &job, int slice, Value *y, Write write) const
+    __device__ __forceinline__ void for_each_pair(const fp4_job &job, Value *y, Write write) const
     {
+        auto scaled = [&](int i) { return qg_scale_total(QG_TOTAL_SCALES_JOINED, sums[i], job.alpha, 1); };
 #pragma unroll
         for (int i = 0; i < Tiling::X_ROWS / 8; i++, y += 8 * job.y_stride) {
-            const float *totals = &sums[slice][4 * i];
-            write(8 * i, y, scaled(job, totals[0]), scaled(job, totals[2]));
-            write(8 * i + 1, y + job.y_stride, scaled(job, totals[1]), scaled(job, totals[3]));
+            write(8 * i, y, scaled(4 * i), scaled(4 * i + 2));
+            write(8 * i + 1, y + job.y_stride, scaled(4 * i + 1), scaled(4 * i + 3));
         }
     }
 
     template <class Value> __device__ __forceinline__ void store(const fp4_job &job, int2 corner) const
     {
+        int first = corner.x + threadIdx.x % 4 * 2, rows_left = job.m - first, column = corner.y + first_row;
+        Value *y = (Value *)job.y + first * job.y_stride + column;
         bool pairs_are_aligned = job.y_stride % 2 == 0 && (uintptr_t)job.y % (2 * sizeof(Value)) == 0;
-        int first = corner.x + threadIdx.x % 4 * 2, rows_left = job.m - first;
-#pragma unroll
-        for (int slice = 0; slice < SLICES; slice++) {
-            int column = corner.y + first_row + 64 * slice;
-            Value *y = (Value *)job.y + first * job.y_stride + column;
-            if (pairs_are_aligned && column + 1 < job.n && corner.x + Tiling::X_ROWS <= job.m)
-                for_each_pair(job, slice, y, [](int, Value *to, float a, float b) { store_pair(to, a, b); });
-            else if (column < job.n)
-                for_each_pair(job, slice, y, [&](int row, Value *to, float a, float b) {
-                    if (row < rows_left)
-                        to[0] = Value(a);
-                    if (row < rows_left && column + 1 < job.n)
-                        to[1] = Value(b);
-                });
-        }
-    }
-
-    static __device__ __forceinline__ float scaled(const fp4_job &job, float total)
-    {
-        return qg_scale_total(QG_TOTAL_SCALES_JOINED, total, job.alpha, 1);
+        bool has_pairs = Tiling::THREAD_ROWS == 2 && column + 1 < job.n;
+        if (corner.x + Tiling::X_ROWS > job.m || !has_pairs)
+            for_each_pair(job, y, [&](int row, Value *to, float a, float b) {
+                if (row < rows_left && column < job.n)
+                    to[0] = Value(a);
+                if (row < rows_left && has_pairs)
+                    to[1] = Value(b);
+            });
+        else if (pairs_are_aligned)
+            for_each_pair(job, y, [](int, Value *to, float a, float b) { store_pair(to, a, b); });
+        else
+            for_each_pair(job, y, [](int, Value *to, float a, float b) {
+                to[0] = Value(a);
+                to[1] = Value(b);
+            });
     }
 };
 
 template <class Tiling> QG_DEVICE void multiply_tiles(const fp4_job &job, typename Tiling::memory &memory)
 {
-    int group = threadIdx.x / WARPGROUP, thread = threadIdx.x % WARPGROUP;
-    fp4_multiplier<Tiling> multiplier = {memory, group * Tiling::SLICES * 64 + thread / 4 * 2};
+    fp4_multiplier<Tiling> multiplier = {memory, (int)threadIdx.x / 4 * Tiling::THREAD_ROWS};
     for (int tile = blockIdx.x; tile < Tiling::count(job.m, job.n); tile += gridDim.x) {
         multiplier.run_tile(job.stages);
         int2 corner = Tiling::corner(job, tile);
@@ -277,7 +276,9 @@ static __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS_AT_ONCE
         qg_fence_async_proxy();
     }
     __syncthreads();
-    if (threadIdx.x >= Tiling::GROUPS * WARPGROUP) {
+    /* The shuffle shows the compiler that a warp stays together, so it keeps the ring in uniform registers.
+     */
+    if (__shfl_sync(~0u, threadIdx.x / WARPGROUP, 0) == Tiling::GROUPS) {
         if (Tiling::GROUPS > 1)
             qg_shrink_registers<40>();
         if (threadIdx.x % WARPGROUP == 0)

@@ -47,7 +47,10 @@ qg_status qg_real_product(qg_context *context, const qg_quantized *x, const qg_q
         return QG_OK;
     if (x->memory == QG_GPU_MEMORY || qg_gpu_wanted(context, cpu_seconds(context, &plan))) {
         qg_gpu_job job = {&plan, x, w, options->initial, y, false};
-        return QG_ON_GPU(context, qg_gpu_product(context, &job, provenance));
+        qg_status status = QG_ON_GPU(context, qg_gpu_product(context, &job, provenance));
+        bool may_use_cpu = x->memory == QG_HOST_MEMORY && context->device == QG_DEVICE_AUTO;
+        if (status != QG_OUT_OF_MEMORY || !may_use_cpu)
+            return status;
     }
     return qg_cpu_product(context, &plan, x, w, options->initial, y);
 }

@@ -21,6 +21,8 @@ static const format_pair other_native_pairs[] = {
     {"e4m3:block=128x128", "e5m2:block=128x128"},
     {"e4m3:block=row", "e4m3:block=1x128"},
     {"e4m3:block=1x128:scale=rceil", "e4m3:block=256x256"},
+    {"mxfp8", "e4m3:block=1x64"},
+    {"e5m2:block=1x50", "e4m3:block=128x100"},
     {"int4:block=row", "int8"},
     {"bf16", "nvfp4"},
     {"fp16", "nvfp4"},
@@ -32,12 +34,8 @@ static const format_pair other_native_pairs[] = {
 };
 
 static const format_pair modelled_pairs[] = {
-    {"e5m2", "e5m2"},
-    {"e4m3:block=1x48", "e4m3:block=3x20"},
-    {"mxfp8", "e4m3:block=1x64"},
-    {"mxfp8", "mxfp4"},
-    {"e2m3", "e3m2:block=row"},
-    {"mxint8", "int8:block=1x7"},
+    {"e5m2", "e5m2"},           {"e4m3:block=1x48", "e4m3:block=3x20"}, {"mxfp8", "mxfp4"},
+    {"e2m3", "e3m2:block=row"}, {"mxint8", "int8:block=1x7"},
 };
 
 static size_t random_below(uint64_t *seed, size_t limit)
@@ -124,14 +122,13 @@ static qg_real_options local_options(qg_context *context)
 }
 
 /* Other GPUs have fewer modes, and only need the right bits. */
-static bool runs_on_tensor_cores(const qg_real_options *options, format_pair pair)
+static bool is_hopper(const qg_real_options *options)
 {
-    return strcmp(options->chip.spec, "h100") == 0 && strcmp(pair.x, "mxfp8") != 0;
+    return strcmp(options->chip.spec, "h100") == 0;
 }
 
-/* Runs pairs first, first + stride, ... and returns the failures. */
-static size_t failures_for_shape(qg_context *context, product_shape shape, size_t first, size_t stride,
-                                 uint64_t *seed)
+/* Every pair that the tensor cores may take. */
+static size_t failures_for_shape(qg_context *context, product_shape shape, uint64_t *seed)
 {
     qg_real_options options = local_options(context);
     qg_distribution distribution = (qg_distribution)random_below(seed, QG_HALFNORMAL + 1);
@@ -141,11 +138,11 @@ static size_t failures_for_shape(qg_context *context, product_shape shape, size_
         drawn_tensor(context, distribution, next_random(seed), QG_BF16, qg_matrix_shape(shape.n, shape.k));
     size_t failures = 0;
     format_pair pair;
-    for (size_t i = first; pair_at(i, false, &pair, &options.accumulation); i += stride) {
+    for (size_t i = 0; pair_at(i, false, &pair, &options.accumulation); i++) {
         static const qg_type types[] = {QG_F32, QG_F32, QG_F32, QG_F32, QG_BF16, QG_BF16, QG_FP16, QG_F64};
         qg_quantized qx = quantized(context, &x, pair.x), qw = quantized(context, &w, pair.w);
         failures += !devices_agree(context, &qx, &qw, &options, types[random_below(seed, QG_LENGTH(types))],
-                                   runs_on_tensor_cores(&options, pair));
+                                   is_hopper(&options));
         qg_quantized_free(&qx);
         qg_quantized_free(&qw);
     }
@@ -156,29 +153,29 @@ static size_t failures_for_shape(qg_context *context, product_shape shape, size_
 
 static void tensor_cores_match_on_random_shapes(void **state)
 {
-    enum { SHAPES = 240, STRIDE = 6 };
+    enum { SHAPES = 200 };
     uint64_t seed = 1;
     size_t failures = 0;
     for (size_t i = 0; i < SHAPES; i++) {
-        size_t round = i / STRIDE;
         product_shape shape = {random_size(&seed, 700), random_size(&seed, 700), random_size(&seed, 5000)};
-        if (round % 10 == 0)
+        if (i % 25 == 0)
             shape = (product_shape){shape.m % 150 + 1, shape.n % 150 + 1, 16385 + shape.k};
-        if (round % 8 == 0)
+        if (i % 8 == 0)
             shape.m = 1;
-        failures += failures_for_shape(*state, shape, i % STRIDE, STRIDE, &seed);
+        failures += failures_for_shape(*state, shape, &seed);
     }
     assert_int_equal(failures, 0);
 }
 
-/* Over 10^8 results, from kernels that fill the GPU. */
+/* Over 10^8 results, from kernels that fill the GPU; packed FP4 takes each of its larger tiles. */
 static void tensor_cores_match_on_large_shapes(void **state)
 {
-    static const product_shape shapes[] = {{2048, 2304, 512}, {1000, 1203, 272}, {128, 16640, 384}};
+    static const product_shape shapes[] = {{2048, 2304, 384}, {4090, 2040, 160}, {1000, 1203, 272},
+                                           {128, 16640, 384}, {100, 8000, 200},  {9, 16640, 256}};
     uint64_t seed = 2;
     size_t failures = 0;
     for (size_t i = 0; i < QG_LENGTH(shapes); i++)
-        failures += failures_for_shape(*state, shapes[i], 0, 1, &seed);
+        failures += failures_for_shape(*state, shapes[i], &seed);
     assert_int_equal(failures, 0);
 }
 
@@ -246,7 +243,7 @@ static size_t failures_for_chip(qg_context *context, qg_real_options options, pr
             qg_quantized x = rough_operand(context, pair.x, shape.m, shape.k, how, seed);
             qg_quantized w = rough_operand(context, pair.w, shape.n, shape.k, how, seed);
             failures += !devices_agree(context, &x, &w, &options, random_below(seed, 4) ? QG_F32 : QG_BF16,
-                                       native && runs_on_tensor_cores(&options, pair));
+                                       native && is_hopper(&options));
             qg_quantized_free(&x);
             qg_quantized_free(&w);
         }
@@ -285,6 +282,19 @@ static void every_model_matches_on_cuda_cores(void **state)
         failures += failures_for_chip(context, options, shape, false, &seed);
     }
     assert_int_equal(failures, 0);
+}
+
+/* Enough results for the narrow adder's larger tiles. */
+static void a_large_model_matches(void **state)
+{
+    qg_context *context = *state;
+    skip_without_gpu(context);
+    uint64_t seed = 7;
+    qg_quantized x = rough_operand(context, "e5m2", 2000, 300, ANY_CODES, &seed);
+    qg_quantized w = rough_operand(context, "e5m2:block=1x160", 2100, 300, ANY_FINITE_CODES, &seed);
+    assert_true(devices_agree(context, &x, &w, &(qg_real_options){0}, QG_F32, false));
+    qg_quantized_free(&x);
+    qg_quantized_free(&w);
 }
 
 static void initial_accumulators_match(void **state)
@@ -343,6 +353,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(every_model_matches_on_cuda_cores),
+        CONTEXT_TEST(a_large_model_matches),
         CONTEXT_TEST(initial_accumulators_match),
         CONTEXT_TEST(tensor_cores_match_on_special_values),
         CONTEXT_TEST(operands_and_outputs_may_stay_on_the_gpu),
