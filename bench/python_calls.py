@@ -3,7 +3,6 @@
 Arguments choose the cases that have all of those words.
 """
 
-import statistics
 import sys
 import time
 
@@ -66,7 +65,7 @@ def jobs(x, w):
     }
 
 
-def median_seconds(pair, budget=0.3):
+def best_seconds(pair, budget=0.3):
     """The two run by turns, so that both meet the same machine."""
     times, end = ([], []), time.perf_counter() + budget
     while len(times[0]) < 7 or time.perf_counter() < end:
@@ -74,7 +73,7 @@ def median_seconds(pair, budget=0.3):
             start = time.perf_counter()
             job()
             seconds.append(time.perf_counter() - start)
-    return map(statistics.median, times)
+    return map(min, times)
 
 
 def main():
@@ -90,7 +89,7 @@ def main():
             for name, pair in jobs(x, x[:4]).items():
                 if not all(word in f"{name} {kind} {shape}" for word in sys.argv[1:]):
                     continue
-                python, c = median_seconds(pair)
+                python, c = best_seconds(pair)
                 times = {"python_us": round(python * 1e6), "c_us": round(c * 1e6), "ratio": python / c}
                 rows.append({"call": name, "input": kind, "shape": shape, **times})
     print(

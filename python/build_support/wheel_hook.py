@@ -9,7 +9,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-TOOLS = ("qg-quantize", "qg-gemm", "qg-attn")
+TOOLS = ("qg-quantize", "qg-gemm", "qg-attn", "qg-probe")
 
 
 class MakeHook(BuildHookInterface):  # type: ignore[type-arg]

@@ -42,8 +42,8 @@ def device_of(array: Any) -> Device:
 def numpy_of_torch(tensor: "torch.Tensor") -> npt.NDArray[Any]:
     torch = sys.modules["torch"]
     if tensor.dtype == torch.bfloat16:
-        bits: npt.NDArray[np.int16] = tensor.resolve_neg().view(torch.int16).cpu().numpy()
-        return bits.view(BFLOAT16)
+        values: npt.NDArray[Any] = tensor.resolve_neg().view(torch.int16).cpu().numpy().view(BFLOAT16)
+        return values
     if tensor.dtype.itemsize == 1 and tensor.dtype.is_floating_point:
         if tensor.dtype == getattr(torch, "float4_e2m1fn_x2", None):
             raise InputError(
