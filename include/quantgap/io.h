@@ -82,8 +82,9 @@ QG_API qg_group *qg_dump_root(qg_dump *dump);
 QG_API qg_status qg_dump_finish(qg_context *context, qg_dump *dump);
 QG_API void qg_dump_discard(qg_dump *dump); /* accepts NULL */
 
-/* Always makes a new group. `name` is any text, and is kept in the attribute `name`. In the group's path, '_'
- * replaces '/' and control characters, a long name is cut, and a repeated one gets "_2", "_3", ... */
+/* Always makes a new group. `name` is any text, and is kept in the attribute `name`. The group's path drops a
+ * leading '/'; '_' replaces any other and control characters, a long name is cut, and a repeated one gets
+ * "_2", "_3", ... */
 QG_API qg_status qg_dump_group(qg_context *context, qg_group *parent, const char *name, qg_group **group);
 
 /* Attributes. Setting one again replaces it. "scale_factor" and "add_offset", which xarray would apply to the

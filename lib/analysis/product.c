@@ -127,7 +127,7 @@ static qg_status replace_operand(comparison_job *job, const qg_quantized *quanti
                            ? multiply_by_identity(job, quantized, &next.tensor)
                            : qg_quantized_factor(job->context, quantized,
                                                  for_fake ? job->options->fake_type : QG_F64, &next);
-    *changed = *changed || (status == QG_OK && !qg_same_factors(job->context, operand, &next));
+    *changed = *changed || (status == QG_OK && !qg_same_factors(operand, &next));
     qg_tensor_free(&operand->tensor);
     *operand = next;
     return status;

@@ -1,7 +1,6 @@
 #include "fakequant/factor.h"
 
 #include "core/tensor.h"
-#include "quant/decoder.h"
 #include "quant/rows.h"
 
 enum { RUN = 1024 };
@@ -21,39 +20,41 @@ qg_status qg_quantized_factor(qg_context *context, const qg_quantized *quantized
     QG_TRY(qg_check_quantized(context, quantized));
     QG_TRY(qg_check_tensor(context, &(qg_tensor){.type = type, .shape = {1, {0}}}));
     if (!quantized->format.rotation) {
-        *factor = (qg_factor){{.type = type, .shape = quantized->shape}, quantized};
+        *factor = (qg_factor){
+            {.type = type, .shape = quantized->shape}, true, qg_make_decoder(context, quantized, type)};
         return QG_OK;
     }
     QG_TRY(qg_tensor_create(context, type, quantized->shape, &factor->tensor));
     return qg_dequantize(context, quantized, &factor->tensor);
 }
 
-void qg_load_factor(const qg_context *context, const qg_factor *factor, size_t first, size_t count,
-                    double *values)
+void qg_load_factor(const qg_factor *factor, size_t first, size_t count, double *values)
 {
-    const qg_quantized *quantized = factor->quantized;
-    if (!quantized) {
+    if (!factor->is_quantized) {
         qg_load_doubles(&factor->tensor, first, count, values);
         return;
     }
-    _Alignas(64) double storage[RUN];
+    if (factor->tensor.type == QG_F64) {
+        qg_read_decoded(&factor->decoder, first, count, values);
+        return;
+    }
+    _Alignas(64) float storage[RUN];
     qg_tensor run = {.data = storage, .type = factor->tensor.type};
-    qg_decoder decoder = qg_make_decoder(context, quantized, run.type);
     for (size_t done = 0; done < count; done += RUN) {
         size_t length = qg_min_size(RUN, count - done);
-        qg_read_decoded(&decoder, first + done, length, storage);
+        qg_read_decoded(&factor->decoder, first + done, length, storage);
         qg_load_doubles(&run, 0, length, values + done);
     }
 }
 
-bool qg_same_factors(const qg_context *context, const qg_factor *a, const qg_factor *b)
+bool qg_same_factors(const qg_factor *a, const qg_factor *b)
 {
     size_t count = qg_count(&a->tensor.shape);
     for (size_t first = 0; first < count; first += RUN) {
         double left[RUN], right[RUN];
         size_t length = qg_min_size(RUN, count - first);
-        qg_load_factor(context, a, first, length, left);
-        qg_load_factor(context, b, first, length, right);
+        qg_load_factor(a, first, length, left);
+        qg_load_factor(b, first, length, right);
         if (memcmp(left, right, length * sizeof *left) != 0)
             return false;
     }

@@ -3,13 +3,14 @@
 #ifndef QG_FAKEQUANT_FACTOR_H
 #define QG_FAKEQUANT_FACTOR_H
 
-#include "quantgap/quant.h"
+#include "quant/decoder.h"
 
-/* With `quantized`, the tensor has only the shape, and the type that values are rounded to. Free the tensor.
+/* If quantized, the tensor has only the shape, and the type that values are rounded to. Free the tensor.
  */
 typedef struct {
     qg_tensor tensor;
-    const qg_quantized *quantized;
+    bool is_quantized;
+    qg_decoder decoder;
 } qg_factor;
 
 /* Neither takes ownership. A rotated tensor cannot be read in pieces, and is dequantized whole. */
@@ -18,11 +19,10 @@ qg_status qg_quantized_factor(qg_context *context, const qg_quantized *quantized
                               qg_factor *factor);
 
 /* Safe from any number of threads. */
-void qg_load_factor(const qg_context *context, const qg_factor *factor, size_t first, size_t count,
-                    double *values);
+void qg_load_factor(const qg_factor *factor, size_t first, size_t count, double *values);
 
 /* Whether two factors of one shape have the same bits as doubles. */
-bool qg_same_factors(const qg_context *context, const qg_factor *a, const qg_factor *b);
+bool qg_same_factors(const qg_factor *a, const qg_factor *b);
 
 /* As qg_reference_product(). */
 qg_status qg_multiply_factors(qg_context *context, const qg_factor *x, const qg_factor *w, qg_tensor *y);

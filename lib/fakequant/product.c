@@ -14,6 +14,8 @@ enum {
     LARGEST_SIDE = 1024,
     SMALLEST_SIDE = 64,
     PANEL_DEPTH = 256,
+    THIN_SIDE = 32,
+    THIN_DEPTH = 1024,
     WANTED_TILES = 16,
     WORK_PER_THREAD = 1 << 20
 };
@@ -22,9 +24,18 @@ typedef struct {
     size_t rows, columns;
 } extent;
 
-/* Large tiles spend least on converting and packing, but a small result still needs some for each core. */
-static extent choose_tile(extent whole)
+/* A thin result's time goes into reading the larger operand: long runs of it, in panels that stay in cache.
+ */
+static size_t panel_depth(extent tile)
 {
+    return qg_max_size(tile.rows, tile.columns) <= THIN_SIDE ? THIN_DEPTH : PANEL_DEPTH;
+}
+
+/* Large tiles spend least on converting and packing, but a small result still needs some for each core. */
+static extent choose_tile(extent whole, size_t depth)
+{
+    if (qg_min_size(whole.rows, whole.columns) <= THIN_SIDE && depth > PANEL_DEPTH)
+        return (extent){qg_min_size(whole.rows, THIN_SIDE), qg_min_size(whole.columns, THIN_SIDE)};
     extent parts = {qg_divide_up(whole.rows, LARGEST_SIDE), qg_divide_up(whole.columns, LARGEST_SIDE)};
     for (;;) {
         extent tile = {qg_divide_up(whole.rows, parts.rows), qg_divide_up(whole.columns, parts.columns)};
@@ -39,30 +50,31 @@ static extent choose_tile(extent whole)
 }
 
 /* `size` elements of a factor, from a row and a column on. */
-static void load_panel(const qg_context *context, const qg_factor *factor, size_t row, size_t column,
-                       extent size, double *panel)
+static void load_panel(const qg_factor *factor, size_t row, size_t column, extent size, double *panel)
 {
     size_t depth = qg_columns(&factor->tensor.shape);
+    if (size.columns == depth)
+        size = (extent){1, size.rows * depth};
     for (size_t i = 0; i < size.rows; i++)
-        qg_load_factor(context, factor, (row + i) * depth + column, size.columns, panel + i * size.columns);
+        qg_load_factor(factor, (row + i) * depth + column, size.columns, panel + i * size.columns);
 }
 
 static size_t scratch_doubles(extent tile)
 {
-    return qg_round_up(tile.rows * tile.columns + (tile.rows + tile.columns) * PANEL_DEPTH, 8);
+    return qg_round_up(tile.rows * tile.columns + (tile.rows + tile.columns) * panel_depth(tile), 8);
 }
 
-static void multiply_tile(const qg_context *context, const qg_factor *x, const qg_factor *w, size_t row,
-                          size_t column, extent tile, double *scratch, const qg_tensor *y)
+static void multiply_tile(const qg_factor *x, const qg_factor *w, size_t row, size_t column, extent tile,
+                          size_t step, double *scratch, const qg_tensor *y)
 {
-    double *x_panel = scratch, *w_panel = x_panel + tile.rows * PANEL_DEPTH;
-    double *sums = w_panel + tile.columns * PANEL_DEPTH;
+    double *x_panel = scratch, *w_panel = x_panel + tile.rows * step;
+    double *sums = w_panel + tile.columns * step;
     size_t depth = qg_columns(&x->tensor.shape);
     memset(sums, 0, tile.rows * tile.columns * sizeof *sums);
-    for (size_t k = 0; k < depth; k += PANEL_DEPTH) {
-        size_t length = qg_min_size(PANEL_DEPTH, depth - k);
-        load_panel(context, x, row, k, (extent){tile.rows, length}, x_panel);
-        load_panel(context, w, column, k, (extent){tile.columns, length}, w_panel);
+    for (size_t k = 0; k < depth; k += step) {
+        size_t length = qg_min_size(step, depth - k);
+        load_panel(x, row, k, (extent){tile.rows, length}, x_panel);
+        load_panel(w, column, k, (extent){tile.columns, length}, w_panel);
         cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)tile.rows, (int)tile.columns, (int)length,
                     1, x_panel, (int)length, w_panel, (int)length, 1, sums, (int)tile.columns);
     }
@@ -73,7 +85,8 @@ static void multiply_tile(const qg_context *context, const qg_factor *x, const q
 
 static qg_status multiply(qg_context *context, const qg_factor *x, const qg_factor *w, const qg_tensor *y)
 {
-    extent whole = {qg_rows(&y->shape), qg_columns(&y->shape)}, tile = choose_tile(whole);
+    extent whole = {qg_rows(&y->shape), qg_columns(&y->shape)},
+           tile = choose_tile(whole, qg_columns(&x->tensor.shape));
     size_t across = qg_divide_up(whole.columns, tile.columns);
     size_t tiles = qg_divide_up(whole.rows, tile.rows) * across, done = 0;
     double work = (double)qg_count(&x->tensor.shape) * (double)whole.columns;
@@ -87,7 +100,7 @@ static qg_status multiply(qg_context *context, const qg_factor *x, const qg_fact
         size_t row = index / across * tile.rows, column = index % across * tile.columns;
         extent size = {qg_min_size(tile.rows, whole.rows - row),
                        qg_min_size(tile.columns, whole.columns - column)};
-        multiply_tile(context, x, w, row, column, size,
+        multiply_tile(x, w, row, column, size, panel_depth(tile),
                       scratch + (size_t)omp_get_thread_num() * scratch_doubles(tile), y);
         qg_report_progress(context, __atomic_add_fetch(&done, 1, __ATOMIC_RELAXED), tiles);
     }

@@ -36,6 +36,7 @@ static void force_utf8(char *text)
 
 qg_link_name qg_dump_link_name(const char *text, size_t attempt)
 {
+    text += strspn(text, "/"); /* so that a dataset /w of another file becomes the group /w */
     if (text[strspn(text, ".")] == '\0')
         text = "_";
     size_t length = strnlen(text, LONGEST_NAME);

@@ -212,6 +212,7 @@ static void any_text_names_a_new_group(void **state)
     const char *const names[][2] = {{"a/b", "a_b"},
                                     {"a_b", "a_b_2"},
                                     {"a\nb", "a_b_3"},
+                                    {"/c/d", "c_d"},
                                     {"", "_"},
                                     {".", "__2"},
                                     {"..", "__3"},

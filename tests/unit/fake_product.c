@@ -22,8 +22,8 @@ static void check_against_plain_sums(const qg_tensor *x, const qg_tensor *w, con
 static void ragged_products_are_right_on_any_team(void **state)
 {
     qg_context *context = *state;
-    const size_t sizes[][3] = {{1, 1, 1},      {3, 5, 7},      {131, 259, 300},
-                               {1, 2100, 513}, {1030, 1, 257}, {2, 3, 0}};
+    const size_t sizes[][3] = {{1, 1, 1},      {3, 5, 7}, {131, 259, 300}, {1, 2100, 513},
+                               {1030, 1, 257}, {2, 3, 0}, {9, 70, 2100},   {40, 3, 1024}};
     for (size_t i = 0; i < QG_LENGTH(sizes); i++) {
         qg_tensor x = drawn_tensor(context, QG_NORMAL, 0, (qg_type)(i % 4),
                                    (qg_shape){3, {2, sizes[i][0], sizes[i][2]}});
