@@ -154,7 +154,7 @@ QG_INLINE bool nothing_is_cut(const qg_adder *adder, exponent_range terms, const
             largest = max_i32(largest, magnitudes);
         }
     }
-    return !any_below(min_i32(-(changed & INT32_MAX), ((limit + 128) << 23) - 1 - largest), 0);
+    return !lanes_below(min_i32(-(changed & INT32_MAX), ((limit + 128) << 23) - 1 - largest), 0);
 }
 
 QG_INLINE void add_whole_terms(const qg_adder *adder, const left_cell *left, int row, const right_cell *right,
@@ -193,10 +193,12 @@ QG_INLINE void add_cut_terms(const qg_adder *adder, const left_cell *left, int r
     f64s offsets[VECTORS], sums[VECTORS], terms[VECTORS];
     *(i16s *)tops = find_top_exponents(adder, left->groups[row], right->groups);
     UNROLLED_FOR (int v = 0; v < VECTORS; v += 2)
-        open_wide_step(adder, tops + v * DOUBLE_LANES, c + v * DOUBLE_LANES, offsets + v, sums + v);
+        open_wide_step(adder, tops + v * DOUBLE_LANES, (i32s){0}, c + v * DOUBLE_LANES, offsets + v,
+                       sums + v);
     UNROLLED_FOR (int group = 0; group < GROUPS; group++) {
         sum_group(left, row, right, group, terms);
         UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
+            /* With so few terms, negating the sum around a negative one is simpler than counting them. */
             i64s sign = (i64s)terms[v] & INT64_MIN;
             f64s magnitude = (f64s)((i64s)terms[v] ^ sign) * ((const f64s *)right->groups[group].scales)[v];
             f64s sum = multiply_add_f64(magnitude, splat_f64(left->groups[row][group].scale),

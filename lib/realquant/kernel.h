@@ -10,7 +10,7 @@
 enum { QG_MAX_CELL_ROWS = 64, QG_MAX_CELL_DEPTH = 128 };
 
 /* One cell's share of an operand, padded with zeros: [rows][depth] for the left side and [depth][rows] for
- * the right. The float before the first may be read. Scales have the same order, with one for each scale_span
+ * the right. Scales have the same order, with one for each scale_span
  * of depth; they are NULL if the operand has none. */
 typedef struct {
     const float *values, *scales;

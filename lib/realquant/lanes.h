@@ -42,7 +42,7 @@ typedef int8_t quarter_i8s VECTOR(VECTOR_BYTES / 4);
 /* Loops over a tile's registers must be unrolled before the compiler will keep an array in them. */
 #define UNROLLED_FOR _Pragma("GCC unroll 16") for
 
-/* Stops gcc from loading a value again for each use, or merging it into a longer expression. */
+/* Stops gcc from loading a value again for each use. */
 #ifdef X86
 #define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
 #else
@@ -63,11 +63,6 @@ QG_INLINE f64s splat_f64(double value)
 QG_INLINE i32s splat_i32(int32_t value)
 {
     return value + (i32s){0};
-}
-
-QG_INLINE i64s splat_i64(int64_t value)
-{
-    return value + (i64s){0};
 }
 
 #ifdef X86
@@ -92,7 +87,7 @@ QG_INLINE i32s min_i32(i32s a, i32s b)
     return (i32s)X86(min_epi32)((x86_integers)a, (x86_integers)b);
 }
 
-/* a * b + c, for callers whose a * b is exact. */
+/* a * b + c, for callers to whom it is the same whether a * b is rounded first. */
 QG_INLINE f32s multiply_add_f32(f32s a, f32s b, f32s c)
 {
     return X86(fmadd_ps)(a, b, c);
@@ -114,11 +109,6 @@ QG_INLINE i32s load_i8_as_i32(const int8_t *values)
 QG_INLINE i32s load_i16_as_i32(const int16_t *values)
 {
     return (i32s)X86(cvtepi16_epi32)((x86_half_integers) * (const half_i16s *)values);
-}
-
-QG_INLINE i64s load_i32_as_i64(const int32_t *values)
-{
-    return (i64s)X86(cvtepi32_epi64)((x86_half_integers) * (const half_i32s *)values);
 }
 
 QG_INLINE f64s load_i32_as_f64(const int32_t *values)
@@ -173,11 +163,6 @@ QG_INLINE i32s load_i16_as_i32(const int16_t *values)
     return (i32s){values[0], values[1], values[2], values[3]};
 }
 
-QG_INLINE i64s load_i32_as_i64(const int32_t *values)
-{
-    return (i64s){values[0], values[1]};
-}
-
 QG_INLINE f64s load_i32_as_f64(const int32_t *values)
 {
     return (f64s){values[0], values[1]};
@@ -190,21 +175,15 @@ QG_INLINE f64s load_f32_as_f64(const float *values)
 
 #endif
 
-/* Six operations have no common spelling:
- * - flip_signs() XORs two vectors of sign bits into floats or doubles;
- * - any_below() tells whether some lane is under a limit;
+/* Five operations have no common spelling:
+ * - lanes_below() has a bit for each lane that is under a limit;
  * - join_floats() makes one vector of floats from two of doubles, in the current rounding mode;
  * - zip() interleaves the low halves of two vectors, or the high ones;
  * - dot_pairs() adds the products of each lane's two int16_t, modulo 2^32;
  * - dot_quads() adds the products of each lane's four bytes, unsigned by signed, all under 128. */
 #if defined(__AVX512VNNI__)
 
-QG_INLINE f32s flip_signs(f32s values, i32s a, i32s b)
-{
-    return (f32s)_mm512_ternarylogic_epi32((__m512i)values, (__m512i)a, (__m512i)b, 0x96);
-}
-
-QG_INLINE bool any_below(i32s values, int32_t limit)
+QG_INLINE uint32_t lanes_below(i32s values, int32_t limit)
 {
     return _mm512_cmplt_epi32_mask((__m512i)values, (__m512i)splat_i32(limit));
 }
@@ -232,16 +211,9 @@ QG_INLINE i32s dot_quads(i32s sum, i32s unsigned_bytes, i32s signed_bytes)
 
 #elif defined(X86)
 
-QG_INLINE f32s flip_signs(f32s values, i32s a, i32s b)
+QG_INLINE uint32_t lanes_below(i32s values, int32_t limit)
 {
-    a ^= b;
-    KEEP_IN_REGISTER(a); /* The values arrive last, and gcc would put both XORs behind them. */
-    return _mm256_xor_ps(values, (__m256)a);
-}
-
-QG_INLINE bool any_below(i32s values, int32_t limit)
-{
-    return _mm256_movemask_ps((__m256)(values < limit));
+    return (uint32_t)_mm256_movemask_ps((__m256)(values < limit));
 }
 
 QG_INLINE f32s join_floats(f64s low, f64s high)
@@ -268,15 +240,10 @@ QG_INLINE i32s dot_quads(i32s sum, i32s unsigned_bytes, i32s signed_bytes)
 
 #else
 
-QG_INLINE f32s flip_signs(f32s values, i32s a, i32s b)
+QG_INLINE uint32_t lanes_below(i32s values, int32_t limit)
 {
-    return (f32s)((i32s)values ^ a ^ b);
-}
-
-QG_INLINE bool any_below(i32s values, int32_t limit)
-{
-    i32s mask = values < limit;
-    return (mask[0] | mask[1] | mask[2] | mask[3]);
+    i32s bits = (values < limit) & (i32s){1, 2, 4, 8};
+    return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
 QG_INLINE f32s join_floats(f64s low, f64s high)
@@ -313,5 +280,24 @@ QG_INLINE i32s dot_quads(i32s sum, i32s unsigned_bytes, i32s signed_bytes)
 }
 
 #endif
+
+QG_INLINE i32s count_bits(u32s words)
+{
+#ifdef X86
+    /* The bits in each nibble, once for each 16 bytes. */
+    static const int8_t counts[4][16] = {{0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4},
+                                         {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4},
+                                         {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4},
+                                         {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4}};
+    i8s table = *(const i8s *)counts;
+    i8s low = (i8s)X86(shuffle_epi8)((x86_integers)table, (x86_integers)(words & 0x0F0F0F0F));
+    i8s high = (i8s)X86(shuffle_epi8)((x86_integers)table, (x86_integers)(words >> 4 & 0x0F0F0F0F));
+    return dot_quads((i32s){0}, (i32s)(low + high), splat_i32(0x01010101));
+#else
+    words -= words >> 1 & 0x55555555;
+    words = (words & 0x33333333) + (words >> 2 & 0x33333333);
+    return (i32s)(((words + (words >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24);
+#endif
+}
 
 #endif

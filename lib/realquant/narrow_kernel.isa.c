@@ -4,14 +4,12 @@
 
 typedef float lane;
 typedef f32s lanes;
-typedef int32_t lane_bits;
 typedef int8_t exponent;
 typedef i8s exponents;
 
 #define KERNEL_NAME qg_narrow_kernel
-#define SIGN_BIT INT32_MIN
+#define LANE_EPSILON FLT_EPSILON
 #define splat_lanes splat_f32
-#define splat_lane_bits splat_i32
 #define multiply_add multiply_add_f32
 #define max_exponents max_i8
 
@@ -28,15 +26,10 @@ QG_INLINE void store_exponents(exponent *to, i32s found)
     *(quarter_i8s *)to = __builtin_convertvector(found, quarter_i8s);
 }
 
-QG_INLINE void store_lane_bits(lane_bits *to, i32s bits)
-{
-    *(i32s *)to = bits;
-}
-
-QG_INLINE void store_magnitudes(lane *to, const float *values, const f32s *scales)
+QG_INLINE void store_lanes(lane *to, const float *values, const f32s *scales, lane factor)
 {
     (void)scales;
-    *(i32s *)to = *(const i32s *)values & INT32_MAX;
+    *(lanes *)to = *(const lanes *)values * factor;
 }
 
 /* The floor cannot matter: c's exponent is above it, unless c is zero and a product's is. */
@@ -52,19 +45,21 @@ QG_INLINE exponents last_top(exponents top)
     return (top & ~all_zero) | (all_zero & INT8_MIN);
 }
 
-QG_INLINE void open_step(const qg_adder *adder, const exponent *tops, const float *c, lanes *offset,
-                         lanes *sum)
+QG_INLINE void open_step(const qg_adder *adder, const exponent *tops, i32s negatives, const float *c,
+                         lanes *offset, lanes *sum)
 {
-    i32s start = *(const i32s *)c, magnitude = start & INT32_MAX;
-    i32s top = max_i32(load_i8_as_i32(tops) + 127, max_i32(magnitude >> 23, splat_i32(1)));
-    *offset = (lanes)(((u32s)top << 23) + (((uint32_t)(23 - adder->bits) << 23) + (1u << 22)));
-    *sum = (lanes)((i32s)(*offset + (lanes)magnitude) ^ (start & INT32_MIN));
+    /* Bits that no cut keeps are dropped first, or the nudge could carry through them. */
+    lanes start = (lanes)(*(const i32s *)c & -(1 << (23 - adder->bits)));
+    i32s top = max_i32(load_i8_as_i32(tops) + 127, max_i32(((i32s)start & INT32_MAX) >> 23, splat_i32(1)));
+    u32s bits = ((u32s)top << 23) + (((uint32_t)(23 - adder->bits) << 23) + (1u << 22));
+    *offset = (lanes)bits;
+    *sum =
+        multiply_add(start, splat_lanes(1 + LANE_EPSILON), (lanes)(bits + (u32s)(negatives - (start < 0))));
 }
 
 QG_INLINE void close_step(const qg_adder *adder, const lanes *offset, const lanes *sum, float *c)
 {
-    lanes result = *sum - (lanes)((i32s)*offset | ((i32s)*sum & INT32_MIN));
-    *(i32s *)c = (i32s)result & -(1 << (23 - adder->result_bits));
+    *(i32s *)c = (i32s)(*sum - *offset) & -(1 << (23 - adder->result_bits));
 }
 
 #include "realquant/aligned_kernel.h"

@@ -1,9 +1,10 @@
 /* How the float kernels cut and add a term with one multiply-add.
  *
  * A step keeps its running sum s as offset + s, where the offset is 1.5 times a power of two, chosen so that
- * the last place of the whole is the adder's cut. With rounding toward minus infinity, adding |p| then adds
- * exactly |p| cut toward zero. For a negative p, negate the whole before and after. That leaves -offset + s
- * in the register at times, which serves equally well, and the register's sign tells which of the two it is.
+ * the last place of the whole is the adder's cut. With rounding toward minus infinity, adding a term p then
+ * adds exactly the floor of p. One factor is nudged away from zero, by too little to cross a cut, so that no
+ * p is whole: the floor is then p cut toward zero if p is positive, and one place less if it is negative. The
+ * sum starts one place higher for each negative term.
  *
  * This header opens and closes such a step in double lanes, for one vector of float32 accumulators. */
 #ifndef QG_REALQUANT_OFFSET_SUM_H
@@ -11,6 +12,8 @@
 
 #include "realquant/lanes.h"
 #include "realquant/step.h"
+
+#include <float.h>
 
 QG_INLINE i32s stored_exponents(f32s values, int32_t min_exponent)
 {
@@ -23,18 +26,20 @@ QG_INLINE f32s without_negative_zeros(f32s values)
     return (f32s)((i32s)values & ((i32s)values != INT32_MIN));
 }
 
-/* `tops` are the terms' largest exponents, floor included. Fills two vectors each of offsets and of sums. */
-QG_INLINE void open_wide_step(const qg_adder *adder, const int16_t *tops, const float *c, f64s *offsets,
-                              f64s *sums)
+/* `tops` are the terms' largest exponents, floor included, and `negatives` counts the nudged terms below
+ * zero. Fills two vectors each of offsets and of sums. */
+QG_INLINE void open_wide_step(const qg_adder *adder, const int16_t *tops, i32s negatives, const float *c,
+                              f64s *offsets, f64s *sums)
 {
-    i32s top = max_i32(load_i16_as_i32(tops),
-                       stored_exponents(*(const f32s *)c, qg_accumulator_min_exponent(adder)));
-    int32_t leading_bits[FLOAT_LANES];
-    *(i32s *)leading_bits = top + top + (2 * (1023 + 52 - adder->bits) + 1);
+    f32s start = *(const f32s *)c;
+    i32s top = max_i32(load_i16_as_i32(tops), stored_exponents(start, qg_accumulator_min_exponent(adder)));
+    i32s high_words = (i32s)((u32s)top << 20) + (((1023 + 52 - adder->bits) << 20) + (1 << 19));
+    negatives -= start < 0;
     UNROLLED_FOR (int half = 0; half < 2; half++) {
-        offsets[half] = (f64s)(load_i32_as_i64(leading_bits + half * DOUBLE_LANES) << 51);
-        i64s start = (i64s)load_f32_as_f64(c + half * DOUBLE_LANES);
-        sums[half] = (f64s)((i64s)(offsets[half] + (f64s)(start & INT64_MAX)) ^ (start & INT64_MIN));
+        f64s raised = (f64s)zip((f32s)negatives, (f32s)high_words, half);
+        offsets[half] = (f64s)((i64s)raised & -(INT64_C(1) << 32));
+        sums[half] =
+            multiply_add_f64(load_f32_as_f64(c + half * DOUBLE_LANES), splat_f64(1 + DBL_EPSILON), raised);
     }
 }
 
@@ -75,7 +80,7 @@ QG_INLINE void close_wide_step(const qg_adder *adder, const f64s *offsets, const
 {
     f64s kept[2];
     UNROLLED_FOR (int half = 0; half < 2; half++) {
-        f64s sum = sums[half] - (f64s)((i64s)offsets[half] | ((i64s)sums[half] & INT64_MIN));
+        f64s sum = sums[half] - offsets[half];
         kept[half] = adder->fp16_result ? round_to_fp16(sum) : cut_to_result(adder, sum);
     }
     f32s result = join_floats(kept[0], kept[1]);
@@ -83,7 +88,7 @@ QG_INLINE void close_wide_step(const qg_adder *adder, const f64s *offsets, const
     /* Both kinds of result, and a few harmless neighbours, are moved to the bottom of the int32_t range. */
     u32s doubled = (u32s)result + (u32s)result;
     i32s subnormal = (i32s)(doubled + INT32_MAX), overflowed = (i32s)result ^ (int32_t)0xFF7FFFFF;
-    if (any_below(min_i32(subnormal, overflowed), INT32_MIN + 0x1000000))
+    if (lanes_below(min_i32(subnormal, overflowed), INT32_MIN + 0x1000000))
         close_at_range_limits(adder, kept[0], kept[1], c);
 }
 

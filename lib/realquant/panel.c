@@ -102,10 +102,9 @@ static void stage_scales(const qg_panel *panel, const qg_operand *operand, size_
 
 void qg_panel_fill(qg_panel *panel, const qg_operand *operand)
 {
-    enum { MARGIN = 16, CELL = QG_MAX_CELL_ROWS * QG_MAX_CELL_DEPTH };
-    alignas(64) float values[MARGIN + CELL], scales[CELL];
-    values[MARGIN - 1] = 0;
-    qg_cell_source source = {values + MARGIN, operand->scales ? scales : NULL, operand->min_exponent,
+    enum { CELL = QG_MAX_CELL_ROWS * QG_MAX_CELL_DEPTH };
+    alignas(64) float values[CELL], scales[CELL];
+    qg_cell_source source = {values, operand->scales ? scales : NULL, operand->min_exponent,
                              operand->scale_min_exponent};
     const qg_kernel *kernel = panel->kernel;
     panel->rows = operand->rows;
@@ -113,7 +112,7 @@ void qg_panel_fill(qg_panel *panel, const qg_operand *operand)
     char *cell = panel->cells;
     for (size_t k = 0; k < operand->depth; k += kernel->depth) {
         for (size_t row = 0; row < operand->rows; row += kernel->rows[panel->side]) {
-            stage_values(panel, operand, row, k, values + MARGIN);
+            stage_values(panel, operand, row, k, values);
             if (operand->scales)
                 stage_scales(panel, operand, row, k, scales);
             kernel->fill[panel->side](cell, &source);
@@ -139,7 +138,7 @@ static void multiply_strip(const qg_panel *left, const qg_panel *right, size_t r
 static void multiply_ragged_strip(const qg_panel *left, const qg_panel *right, size_t column,
                                   qg_cell_product product)
 {
-    enum { BAND = 64 };
+    enum { BAND = 48 }; /* whole left cells of any kernel */
     alignas(64) char buffer[BAND * QG_MAX_CELL_ROWS * sizeof(double)];
     size_t size = left->kernel->c_size, width = left->kernel->rows[QG_RIGHT],
            used = (right->rows - column) * size;

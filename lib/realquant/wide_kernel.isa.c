@@ -4,14 +4,12 @@
 
 typedef double lane;
 typedef f64s lanes;
-typedef int64_t lane_bits;
 typedef int16_t exponent;
 typedef i16s exponents;
 
 #define KERNEL_NAME qg_wide_kernel
-#define SIGN_BIT INT64_MIN
+#define LANE_EPSILON DBL_EPSILON
 #define splat_lanes splat_f64
-#define splat_lane_bits (i32s) splat_i64
 #define multiply_add multiply_add_f64
 #define max_exponents max_i16
 #define open_step open_wide_step
@@ -27,19 +25,13 @@ QG_INLINE void store_exponents(exponent *to, i32s found)
     *(half_i16s *)to = __builtin_convertvector(found, half_i16s);
 }
 
-QG_INLINE void store_lane_bits(lane_bits *to, i32s bits)
-{
-    UNROLLED_FOR (int lane_index = 0; lane_index < FLOAT_LANES; lane_index += DOUBLE_LANES)
-        *(i64s *)(to + lane_index) = load_i32_as_i64((const int32_t *)&bits + lane_index) & INT64_MIN;
-}
-
-QG_INLINE void store_magnitudes(lane *to, const float *values, const f32s *scales)
+QG_INLINE void store_lanes(lane *to, const float *values, const f32s *scales, lane factor)
 {
     UNROLLED_FOR (int lane_index = 0; lane_index < FLOAT_LANES; lane_index += DOUBLE_LANES) {
         lanes wide = load_f32_as_f64(values + lane_index);
         if (scales)
             wide *= load_f32_as_f64((const float *)scales + lane_index);
-        *(i64s *)(to + lane_index) = (i64s)wide & INT64_MAX;
+        *(lanes *)(to + lane_index) = wide * factor;
     }
 }
 
