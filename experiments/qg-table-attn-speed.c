@@ -18,9 +18,10 @@ int main(int argc, char **argv)
         argc, argv);
     size_t heads = run.quick ? 1 : 16;
     attention_case shape = {1, heads, heads, 16384, 16384, 128, .cpu_rows = 128, .type = QG_BF16};
-    progress_begin(attention_case_work(&shape, COUNT_OF(methods)) * (double)COUNT_OF(distributions));
+    size_t cases = COUNT_OF(distributions);
+    progress_begin(attention_case_work(&shape, COUNT_OF(methods)) * (double)cases);
     table results = {0};
-    for (size_t i = 0; i < COUNT_OF(distributions); i++) {
+    for (size_t i = 0; i < cases; i++) {
         shape.distribution = distributions[i];
         run_attention_case(&results, &shape, methods, COUNT_OF(methods));
     }
