@@ -37,7 +37,7 @@ qg_grid qg_make_grid(const qg_quantized *layout)
     if (layout->format.scale_rule != QG_RULE_FOUR_OVER_SIX)
         grid.block_columns = qg_min_size(grid.block_columns, qg_max_size(grid.columns, 1));
     bool whole_bytes = grid.storage_bits > 4 || grid.columns % 2 == 0;
-    bool whole_blocks = grid.block_rows == 1 && grid.columns % grid.block_columns == 0;
+    bool whole_blocks = grid.block_rows == 1 && grid.scale_columns * grid.block_columns == grid.columns;
     /* A GPU's threads take 16 columns at a time, which must not cross from one row's block into the next. */
     if (layout->memory == QG_GPU_MEMORY && grid.block_columns % 16)
         whole_blocks = false;
