@@ -108,8 +108,6 @@ typedef struct {
 
 static void add_rows(destination *to, const attention_outcome *result)
 {
-    static const char *const stage_columns[] = {"qk_error", "p_error", "v_error", "adder_error",
-                                                "output_error"};
     const qg_attention_report *report = &result->report;
     for (qg_attention_comparison i = 0; i < (given.chain ? QG_ATTENTION_COMPARISONS : QG_STAGE_QK); i++) {
         table_row(&to->results);
@@ -121,10 +119,7 @@ static void add_rows(destination *to, const attention_outcome *result)
             table_count(&to->results, "rows", report->stage_rows);
         table_text(&to->results, "fake_type", qg_type_name(types[given.fake_type]));
         table_text(&to->results, "setting", result->name);
-        table_number(&to->results, "real_error",
-                     report->metrics[QG_ATTENTION_REAL_VS_REFERENCE].relative_norm);
-        for (size_t j = 0; j < COUNT_OF(stage_columns); j++)
-            table_number(&to->results, stage_columns[j], report->metrics[QG_STAGE_QK + j].relative_norm);
+        table_stages(&to->results, report);
     }
 }
 
