@@ -7,7 +7,7 @@ static const float *load(const qg_quantizer *shared, const void *restrict input,
     if (type == QG_F32 && count == qg_padded(count))
         return input;
     if (count != qg_padded(count))
-        memset(buffer + qg_padded(count) - QG_STRIP, 0, QG_STRIP * sizeof *buffer);
+        qg_clear_strip(buffer + qg_padded(count) - QG_STRIP);
     const uint16_t *halves = input;
     if (type == QG_F32) {
         memcpy(buffer, input, count * sizeof *buffer);
@@ -183,7 +183,7 @@ static void store_scales(qg_scale_type type, const float *restrict scales, size_
 static void repeat(const float *restrict numbers, size_t block, size_t skipped, size_t count,
                    float *restrict repeated)
 {
-    memset(repeated + qg_padded(count) - QG_STRIP, 0, QG_STRIP * sizeof *repeated);
+    qg_clear_strip(repeated + qg_padded(count) - QG_STRIP);
     if (block <= 16 && !skipped) {
         for (size_t first = 0; first < count; first += block)
             qg_fill_16(repeated + first, *numbers++);

@@ -15,7 +15,7 @@ void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first,
                blocks = qg_divide_up(skipped + length, grid->block_columns);
         /* The kernels read past the end, and stray subnormals there would slow them. */
 
-        memset(scales + blocks, 0, QG_STRIP * sizeof *scales);
+        qg_clear_strip(scales + blocks);
         qg_decode_scale_run(job->scale_type, job->scales,
                             row / grid->block_rows * grid->scale_columns + column / grid->block_columns,
                             blocks, scales);

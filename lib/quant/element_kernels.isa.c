@@ -191,7 +191,7 @@ static void decode(const qg_codec *codec, const void *row, size_t first, size_t 
     if (done == count)
         return;
     _Alignas(64) float elements[QG_RUN];
-    memset(elements + qg_padded(count) - QG_STRIP, 0, QG_STRIP * sizeof *elements);
+    qg_clear_strip(elements + qg_padded(count) - QG_STRIP);
     qg_decode_run(codec, row, first + done, count - done, elements + done);
     for (; done < count; done += QG_STRIP)
         store_any_strip(elements + done, multipliers, done, qg_min_size(QG_STRIP, count - done), sink);

@@ -13,6 +13,15 @@ enum {
     QG_STREAMING_BYTES = 16 << 20, /* outputs from this size on bypass the caches */
 };
 
+/* gcc makes a memset of this size a string instruction, which is slow to start and waits for streaming
+ * stores. */
+QG_INLINE void qg_clear_strip(float *strip)
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < QG_STRIP; i += 16)
+        memset(strip + i, 0, 16 * sizeof *strip);
+}
+
 /* A number for each element of a run: element i has numbers[i >> shift]. The shift is 0, or at least 4. */
 typedef struct {
     const float *numbers;
