@@ -103,6 +103,8 @@ static double check_product(const char *layer, const qg_source_entry *x_entry, c
         held = qg_matrix_shape(w->sizes[!k_axis], k);
     }
     check_about(layer, qg_product_shape(run.context, x, &held, &y));
+    if (given.w_is_kn)
+        check_room_to_transpose(w_entry);
     qg_tensor left = {.type = x_entry->type, .shape = *x}, right = {.type = w_entry->type, .shape = held};
     for (size_t i = 0; i < setting_count && !given.explain; i++)
         check_about(layer, qg_check_product_request(run.context, &left, &right, &settings[i].options));

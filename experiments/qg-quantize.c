@@ -78,6 +78,7 @@ static void survey(study *all, const char *text, qg_source *source, size_t index
     const qg_source_entry *entry = qg_source_entry_at(source, index);
     qg_tensor planned = {.type = entry->type, .shape = entry->shape};
     if (is_transposed(&entry->shape)) {
+        check_room_to_transpose(entry);
         planned.shape.sizes[entry->shape.rank - 1] = entry->shape.sizes[entry->shape.rank - 2];
         planned.shape.sizes[entry->shape.rank - 2] = entry->shape.sizes[entry->shape.rank - 1];
     }

@@ -76,6 +76,9 @@ qg_tensor run_random(qg_distribution distribution, uint64_t stream, qg_type type
 /* Exchanges the last two axes of a tensor that has them. */
 void transpose(qg_tensor *tensor);
 
+/* Fails now if that would fail later, for lack of room for the tensor and its copy. */
+void check_room_to_transpose(const qg_source_entry *entry);
+
 /* With --seed as its seed. */
 qg_format run_format(const char *spec, uint64_t stream);
 

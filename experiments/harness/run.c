@@ -231,6 +231,12 @@ void transpose(qg_tensor *tensor)
     *tensor = swapped;
 }
 
+void check_room_to_transpose(const qg_source_entry *entry)
+{
+    double bytes = (double)qg_count(&entry->shape) * (double)qg_type_size(entry->type);
+    check_about(entry->name, qg_require_memory(run.context, 2 * bytes));
+}
+
 qg_format run_format(const char *spec, uint64_t stream)
 {
     qg_format format;

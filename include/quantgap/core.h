@@ -52,6 +52,10 @@ QG_API size_t qg_threads(const qg_context *context);
 typedef void qg_progress_function(void *user, size_t done, size_t total);
 QG_API void qg_set_progress(qg_context *context, qg_progress_function *report, void *user);
 
+/* Refuses a job that needs more host memory than the machine or the process's cgroup has left, saying how
+ * much. Calls do this for what they allocate; a program may ask first. */
+QG_API qg_status qg_require_memory(qg_context *context, double bytes);
+
 typedef enum { QG_F32, QG_F64, QG_BF16, QG_FP16 } qg_type;
 typedef enum { QG_HOST_MEMORY, QG_GPU_MEMORY } qg_memory;
 

@@ -43,6 +43,6 @@ qg_status qg_check_format_request(qg_context *context, const qg_tensor *input, c
 {
     QG_TRY(qg_check_format(context, format, &input->shape));
     double bytes =
-        qg_bits_per_element(format, &input->shape) / 8 + (format->rotation ? 2 * sizeof(float) : 0);
+        qg_bits_per_element(format, &input->shape) / 8 + (format->rotation ? 2.0 * sizeof(float) : 0);
     return qg_require_memory(context, (double)qg_count(&input->shape) * bytes + qg_absent_bytes(input));
 }

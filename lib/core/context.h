@@ -34,8 +34,9 @@ QG_INTERNAL void qg_set_error(qg_context *context, const char *format, ...)
  * set: the size overflows, or is more than the machine has left. */
 QG_INTERNAL void *qg_allocate(qg_context *context, size_t count, size_t size);
 
-/* Refuses a job that needs more host memory than is left, saying how much. */
-QG_INTERNAL qg_status qg_require_memory(qg_context *context, double bytes);
+/* The bytes that the limits of a cgroup (version 2) and those above it leave, or Inf. `membership` is a file
+ * like /proc/self/cgroup. */
+double qg_cgroup_room(const char *mount, const char *membership);
 
 /* The OpenMP team for this many independent tasks. */
 QG_INTERNAL int qg_team_size(const qg_context *context, size_t tasks);

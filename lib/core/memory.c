@@ -1,6 +1,7 @@
 /* Allocation that refuses at once what the kernel would grant and later kill the process for. */
 #include "core/context.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,15 +9,15 @@
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, WORTH_CHECKING = 64 << 20 };
 
-/* The number after `label` at the start of a line, or Inf if the file does not give one. */
-static double number_in_file(const char *path, const char *label)
+/* The number after `label` at the start of a line, or NaN if the file does not give one. */
+static double number_in_file(const char *folder, const char *name, const char *label)
 {
-    double number = INFINITY;
-    FILE *file = fopen(path, "re");
+    char line[PATH_MAX];
+    double number = NAN;
+    FILE *file = snprintf(line, sizeof line, "%s/%s", folder, name) < PATH_MAX ? fopen(line, "re") : NULL;
     if (!file)
         return number;
-    char line[128];
-    while (isinf(number) && fgets(line, sizeof line, file)) {
+    while (isnan(number) && fgets(line, sizeof line, file)) {
         if (strncmp(line, label, strlen(label)) != 0)
             continue;
         char *start = line + strlen(label), *end;
@@ -28,12 +29,34 @@ static double number_in_file(const char *path, const char *label)
     return number;
 }
 
+/* Containers, Slurm and systemd each set their limit at a different depth. Cached files can be dropped. */
+double qg_cgroup_room(const char *mount, const char *membership)
+{
+    char folder[PATH_MAX], *line = NULL;
+    size_t size, top = strlen(mount);
+    snprintf(folder, sizeof folder, "%s/", mount);
+    FILE *file = fopen(membership, "re");
+    while (file && getline(&line, &size, file) > 0)
+        if (strncmp(line, "0::", 3) == 0)
+            snprintf(folder, sizeof folder, "%s%.*s/", mount, (int)strcspn(line + 3, "\n"), line + 3);
+    free(line);
+    if (file)
+        fclose(file);
+    double room = INFINITY;
+    for (char *slash; (slash = strrchr(folder + top, '/'));) {
+        *slash = '\0';
+        double used = fmax(number_in_file(folder, "memory.stat", "anon "), 0);
+        room = fmin(room, number_in_file(folder, "memory.max", "") - used);
+    }
+    return room;
+}
+
 qg_status qg_require_memory(qg_context *context, double bytes)
 {
     if (bytes < WORTH_CHECKING)
         return QG_OK;
-    double available = fmin(1024 * number_in_file("/proc/meminfo", "MemAvailable:"),
-                            number_in_file("/sys/fs/cgroup/memory.max", ""));
+    double available = fmin(1024 * number_in_file("/proc", "meminfo", "MemAvailable:"),
+                            qg_cgroup_room("/sys/fs/cgroup", "/proc/self/cgroup"));
     if (bytes > available)
         return QG_FAIL(context, QG_OUT_OF_MEMORY,
                        "not enough memory: this needs %.4g GiB, and %.4g GiB is free", bytes * 0x1p-30,

@@ -68,6 +68,8 @@ refuses 1 "needs 4.915e+04 GiB" qg-quantize $huge --format e4m3
 refuses 1 "needs 4.915e+04 GiB" qg-gemm --x normal:1x4194304 --w $huge --format e4m3
 refuses 1 "only chip that can" qg-gemm --x $huge --w $huge --format f32 --chip h100
 refuses 2 "rotation" qg-gemm --x $huge --w $huge --x-format nvfp4:rotate=16
-refuses 1 "multiple of it, not 24" qg-quantize normal:24x4194304x24x4194304 --layout kn --format nvfp4:rotate=16
+refuses 1 "multiple of it, not 24" qg-quantize normal:24x16 $huge --layout kn --format nvfp4:rotate=16
+refuses 1 "needs 6.554e+04 GiB" qg-quantize $huge --layout kn --format e4m3
+refuses 1 "needs 6.554e+04 GiB" qg-gemm --x normal:1x4194304 --w $huge --w-layout kn --format e4m3
 refuses 1 "only chip that can" gemm --format e4m3 --format f32 --chip h100
 equals "$(cat "$stdout")" ""

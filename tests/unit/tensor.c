@@ -1,9 +1,11 @@
-#include "tests/support/testing.h"
+#include "tests/support/files.h"
 
+#include "core/context.h"
 #include "core/half.h"
 #include "core/spec.h"
 
 #include <math.h>
+#include <sys/stat.h>
 
 static double value_of(uint32_t code, int mantissa_bits, int bias)
 {
@@ -79,12 +81,29 @@ static void specs_split_into_a_name_and_pairs(void **state)
                  "'-1'");
 }
 
+static void the_tightest_cgroup_above_the_process_counts(void **state)
+{
+    (void)state;
+    assert_true(qg_cgroup_room(".", "membership") == INFINITY);
+    write_text("memory.max", "9000\n");
+    assert_true(qg_cgroup_room(".", "membership") == 9000);
+    assert_true(mkdir("job", 0700) == 0 && mkdir("job/step", 0700) == 0);
+    write_text("job/memory.max", "5000\n");
+    write_text("job/memory.stat", "anon_thp 7\nanon 1000\nfile 3500\n");
+    write_text("job/step/memory.max", "max\n");
+    write_text("membership", "1:cpu:/job\n0::/\n");
+    assert_true(qg_cgroup_room(".", "membership") == 9000);
+    write_text("membership", "0::/job/step\n");
+    assert_true(qg_cgroup_room(".", "membership") == 4000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(doubles_round_once_to_half_types),
         CONTEXT_TEST(axes_are_exchanged),
         CONTEXT_TEST(impossible_sizes_are_refused),
+        FOLDER_TEST(the_tightest_cgroup_above_the_process_counts),
         CONTEXT_TEST(specs_split_into_a_name_and_pairs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
