@@ -7,7 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ROUNDS = 5, CALLS = 4 }; /* as in cudnn_attention.py */
+/* As in cudnn_attention.py. Under these loads the GPU lowers its clock to keep within its power, so both
+ * sides are timed after that has happened. */
+enum { WARMING_ROUNDS = 4, ROUNDS = 5 };
+static const double operations_in_a_round = 1e13;
 
 typedef struct {
     size_t batches, heads, kv_heads, queries, keys, dim;
@@ -35,6 +38,7 @@ typedef struct {
     qg_context *context;
     qg_tensor q, k, v, output;
     qg_attention_options options;
+    size_t calls;
 } attention_job;
 
 typedef struct {
@@ -44,6 +48,17 @@ typedef struct {
 typedef struct {
     char text[96];
 } label;
+
+static double operations_of(const attention_shape *shape)
+{
+    return 4.0 * (double)(shape->batches * shape->heads * shape->queries * shape->keys * shape->dim) /
+           (1 + shape->causal);
+}
+
+static size_t calls_in_a_round(const attention_shape *shape)
+{
+    return (size_t)ceil(operations_in_a_round / operations_of(shape));
+}
 
 static label label_of(const attention_shape *shape, const char *what)
 {
@@ -60,8 +75,8 @@ static bool time_cudnn(const bool *chosen, double *seconds)
     for (const attention_shape *shape = shapes; shape < shapes + QG_LENGTH(shapes); shape++)
         if (chosen[shape - shapes])
             snprintf(command + strlen(command), sizeof command - strlen(command),
-                     " %zu,%zu,%zu,%zu,%zu,%zu,%d", shape->batches, shape->heads, shape->kv_heads,
-                     shape->queries, shape->keys, shape->dim, shape->causal);
+                     " %zu,%zu,%zu,%zu,%zu,%zu,%d,%zu", shape->batches, shape->heads, shape->kv_heads,
+                     shape->queries, shape->keys, shape->dim, shape->causal, calls_in_a_round(shape));
     FILE *script = popen(command, "r"); // NOLINT(cert-env33-c): the command is fixed text and numbers
     char line[64];
     for (size_t i = 0; script && i < QG_LENGTH(shapes); i++)
@@ -76,23 +91,22 @@ static void attend(attention_job *job, const qg_recipe *recipe, qg_attention_run
                                                   &job->options, &job->output, NULL, run));
 }
 
-/* Each round is a batch of whole calls, then one that times its kernel. */
+/* The last call of each round also times its kernel. */
 static recipe_seconds time_recipe(attention_job *job, const char *spec)
 {
     qg_recipe recipe;
-    qg_attention_run run;
-    double kernels[ROUNDS], batches[ROUNDS];
+    qg_attention_run run = {0};
+    double kernels[WARMING_ROUNDS + ROUNDS], batches[WARMING_ROUNDS + ROUNDS];
     bench_require(job->context, qg_recipe_parse(job->context, spec, &recipe));
-    for (size_t round = 0; round < ROUNDS; round++) {
-        attend(job, &recipe, NULL);
+    for (size_t round = 0; round < WARMING_ROUNDS + ROUNDS; round++) {
         bench_require(job->context, qg_gpu_start_timer(job->context));
-        for (size_t i = 0; i < CALLS; i++)
-            attend(job, &recipe, NULL);
+        for (size_t i = 1; i <= job->calls; i++)
+            attend(job, &recipe, i == job->calls ? &run : NULL);
         bench_require(job->context, qg_gpu_stop_timer(job->context, &batches[round]));
-        attend(job, &recipe, &run);
         kernels[round] = run.provenance.seconds;
     }
-    return (recipe_seconds){bench_median(kernels, ROUNDS), bench_median(batches, ROUNDS) / CALLS};
+    return (recipe_seconds){bench_median(kernels + WARMING_ROUNDS, ROUNDS),
+                            bench_median(batches + WARMING_ROUNDS, ROUNDS) / (double)job->calls};
 }
 
 static qg_tensor normal_on_gpu(qg_context *context, uint64_t stream, qg_shape shape)
@@ -107,10 +121,7 @@ static qg_tensor normal_on_gpu(qg_context *context, uint64_t stream, qg_shape sh
 static void report(const attention_shape *shape, const char *what, double seconds, double cudnn,
                    double target_tflops)
 {
-    double operations = 4.0 *
-                        (double)(shape->batches * shape->heads * shape->queries * shape->keys * shape->dim) /
-                        (1 + shape->causal);
-    bench_line(label_of(shape, what).text, 1e-12 * operations, (bench_seconds){seconds, cudnn},
+    bench_line(label_of(shape, what).text, 1e-12 * operations_of(shape), (bench_seconds){seconds, cudnn},
                BENCH_AT_LEAST, target_tflops > 0 ? target_tflops / shape->cudnn : 0);
 }
 
@@ -119,8 +130,12 @@ static void compare(qg_context *context, const attention_shape *shape, double cu
 {
     qg_shape of_q = {4, {shape->batches, shape->queries, shape->heads, shape->dim}};
     qg_shape of_k = {4, {shape->batches, shape->keys, shape->kv_heads, shape->dim}};
-    attention_job job = {context, normal_on_gpu(context, 0, of_q), normal_on_gpu(context, 1, of_k),
-                         normal_on_gpu(context, 2, of_k), .options = {.causal = shape->causal}};
+    attention_job job = {context,
+                         normal_on_gpu(context, 0, of_q),
+                         normal_on_gpu(context, 1, of_k),
+                         normal_on_gpu(context, 2, of_k),
+                         .options = {.causal = shape->causal},
+                         .calls = calls_in_a_round(shape)};
     report(shape, "fa3-bf16", time_recipe(&job, "fa3-bf16").whole, cudnn, shape->fa3_bf16);
 
     recipe_seconds fa3 = time_recipe(&job, "fa3-e4m3"), own = time_recipe(&job, "quantgap-e4m3");

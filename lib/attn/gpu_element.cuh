@@ -80,6 +80,12 @@ template <qg_held held> QG_DEVICE uint32_t pack(float a, float b, float c, float
     return word;
 }
 
+/* value / divisor, given (2^64 - 1) / divisor. */
+QG_DEVICE uint32_t quotient(uint32_t value, uint64_t over_divisor)
+{
+    return __umul64hi(value + 1, over_divisor);
+}
+
 template <class Value> QG_DEVICE Value from_lane_xor(Value value, int lanes)
 {
     return __shfl_xor_sync(~0u, value, lanes);

@@ -1,132 +1,6 @@
 /* The passes over Q, K and V: one for the means, one for the amax, and one that smooths, rotates, scales,
- * rounds and packs. A recipe runs only those that it needs, and nothing but codes is ever written.
- *
- * A thread holds 8 adjacent channels of four tokens: 2 t, 2 t + 1, 2 t + 8 and 2 t + 9 in a run of 16. These
- * are the keys whose weights share a register in the attention kernels. */
-#include "attn/gpu_element.cuh"
-
-enum { THREADS = 256, CHANNELS = 8, TOKENS = 4, VALUES = TOKENS * CHANNELS, BLOCK_VALUES = THREADS * VALUES };
-
-struct Place {
-    uint32_t head, lane, slot; /* the lane picks the channels, and the slot the tokens */
-    uint32_t chunk;            /* which of the head's blocks this is */
-
-    __device__ explicit Place(const qg_gpu_operand &operand)
-    {
-        uint32_t heads = operand.batches * operand.heads, lanes = operand.pitch / CHANNELS;
-        head = blockIdx.x % heads, chunk = blockIdx.x / heads;
-        lane = threadIdx.x & (lanes - 1), slot = threadIdx.x >> (__ffs(lanes) - 1);
-    }
-
-    __device__ void list_tokens(uint32_t first, uint32_t (&tokens)[TOKENS]) const
-    {
-#pragma unroll
-        for (int i = 0; i < TOKENS; i++)
-            tokens[i] = first + slot / 4 * 16 + slot % 4 * 2 + i / 2 * 8 + i % 2;
-    }
-};
-
-QG_INLINE uint32_t tokens_of_block(const qg_gpu_operand &operand)
-{
-    return operand.pitch == 64    ? BLOCK_VALUES / 64
-           : operand.pitch == 128 ? BLOCK_VALUES / 128
-                                  : BLOCK_VALUES / 256;
-}
-
-template <class Function> QG_DEVICE void for_each_value(float (&x)[VALUES], Function function)
-{
-#pragma unroll
-    for (int i = 0; i < VALUES; i++)
-        x[i] = function(x[i], i / CHANNELS, i % CHANNELS);
-}
-
-QG_DEVICE void round_to_type(qg_type type, float (&x)[VALUES])
-{
-    if (type == QG_BF16)
-        for_each_value(x, [](float value, int, int) { return qg_float(pack<QG_HELD_BF16>(0, value)); });
-    else if (type == QG_FP16)
-        for_each_value(x, [](float value, int, int) { return (float)(__half)value; });
-}
-
-template <class Element>
-QG_DEVICE void load_elements(const qg_gpu_operand &operand, size_t offset, uint32_t channel,
-                             const uint32_t (&tokens)[TOKENS], uint32_t end, float (&x)[VALUES])
-{
-    const Element *source = (const Element *)operand.source + offset;
-    for_each_value(x, [&](float, int i, int c) {
-        return tokens[i] < end && channel + c < operand.dim
-                   ? (float)source[tokens[i] * operand.strides.token + c]
-                   : 0;
-    });
-}
-
-/* Rounded to the input type. Tokens from `end` on, and the padding, are zeros. */
-QG_DEVICE void load(const qg_gpu_operand &operand, const Place &place, const uint32_t (&tokens)[TOKENS],
-                    uint32_t end, float (&x)[VALUES])
-{
-    uint32_t channel = place.lane * CHANNELS;
-    size_t offset = qg_source_offset(&operand, place.head, 0) + channel;
-    if (operand.source_type == QG_BF16 && operand.aligned) {
-        uint4 words[TOKENS] = {};
-#pragma unroll
-        for (int i = 0; i < TOKENS; i++)
-            if (tokens[i] < end && channel < operand.dim)
-                words[i] = __ldg((const uint4 *)((const uint16_t *)operand.source + offset +
-                                                 tokens[i] * operand.strides.token));
-        for_each_value(x, [&](float, int i, int c) {
-            uint32_t word = (&words[i].x)[c / 2];
-            return qg_float(c % 2 ? word & 0xFFFF0000 : word << 16);
-        });
-    } else if (operand.source_type == QG_BF16) {
-        load_elements<__nv_bfloat16>(operand, offset, channel, tokens, end, x);
-    } else if (operand.source_type == QG_FP16) {
-        load_elements<__half>(operand, offset, channel, tokens, end, x);
-    } else if (operand.source_type == QG_F32) {
-        load_elements<float>(operand, offset, channel, tokens, end, x);
-    } else {
-        load_elements<double>(operand, offset, channel, tokens, end, x);
-    }
-    if (operand.input_type != operand.source_type)
-        round_to_type(operand.input_type, x);
-}
-
-QG_DEVICE void load_smoothed_and_rotated(const qg_gpu_operand &operand, const Place &place,
-                                         const uint32_t (&tokens)[TOKENS], float (&x)[VALUES])
-{
-    load(operand, place, tokens, operand.tokens, x);
-    if (operand.means) {
-#pragma unroll
-        for (int i = 0; i < TOKENS; i++) {
-            const float4 *mean =
-                (const float4 *)qg_mean_of(&operand, place.head, min(tokens[i], operand.tokens - 1));
-            const float4 halves[2] = {__ldg(mean + 2 * place.lane), __ldg(mean + 2 * place.lane + 1)};
-#pragma unroll
-            for (int c = 0; c < CHANNELS; c++)
-                x[i * CHANNELS + c] -= (&halves[c / 4].x)[c % 4];
-        }
-        if (operand.plan.smoothing == QG_SMOOTH_INPUT)
-            round_to_type(operand.input_type, x);
-    }
-    if (operand.plan.rotated) {
-        for_each_value(
-            x, [&](float value, int, int c) { return value * rotation_weight(operand, place.lane, c); });
-        butterflies(x, operand.width);
-    }
-}
-
-/* The largest finite magnitude of one of the thread's tokens, over this many lanes. */
-QG_DEVICE int32_t token_amax(const float (&x)[VALUES], int token, uint32_t lanes)
-{
-    int32_t amax = 0;
-#pragma unroll
-    for (int c = 0; c < CHANNELS; c++)
-        amax = max(amax, qg_finite_magnitude_bits(x[token * CHANNELS + c]));
-#pragma unroll
-    for (uint32_t distance = 1; distance < 32; distance *= 2)
-        if (distance < lanes)
-            amax = max(amax, from_lane_xor(amax, distance));
-    return amax;
-}
+ * rounds and packs. A recipe runs only those that it needs, and no value is written but as a code. */
+#include "attn/gpu_tokens.cuh"
 
 static __global__ __launch_bounds__(THREADS, 3) void add_parts(const __grid_constant__ qg_gpu_operand operand,
                                                                uint32_t parts)
@@ -182,68 +56,57 @@ QG_DEVICE int32_t *amax_of(const qg_gpu_operand &operand, uint32_t head, uint32_
 
 static __global__ __launch_bounds__(THREADS, 3) void find_amax(const __grid_constant__ qg_gpu_operand operand)
 {
-    __shared__ int32_t of_block[THREADS];
+    __shared__ __align__(16) float of_threads[THREADS * CHANNELS];
     Place place(operand);
-    uint32_t tokens[TOKENS], lanes = operand.pitch / CHANNELS;
+    uint32_t tokens[TOKENS];
     float x[VALUES];
     place.list_tokens(place.chunk * tokens_of_block(operand), tokens);
+
     load_smoothed_and_rotated(operand, place, tokens, x);
     if (operand.plan.share != QG_SHARE_HEAD && operand.plan.share != QG_SHARE_CHANNEL) {
-#pragma unroll
-        for (int i = 0; i < TOKENS; i++) {
-            int32_t amax = token_amax(x, i, lanes);
-            if (place.lane == 0 && tokens[i] < operand.tokens)
-                atomicMax(amax_of(operand, place.head, tokens[i]), amax);
-        }
+        float amax = own_token_amax(operand, x);
+        if (place.lane < TOKENS && place.own_token(tokens) < operand.tokens)
+            atomicMax(amax_of(operand, place.head, place.own_token(tokens)), qg_bits(amax));
         return;
     }
-    of_block[threadIdx.x] = 0;
-    __syncthreads();
+    float of_channels[CHANNELS];
+    find_magnitudes(x, of_channels);
 #pragma unroll
-    for (int c = 0; c < CHANNELS; c++) {
-        int32_t amax = 0;
-#pragma unroll
-        for (int i = 0; i < TOKENS; i++)
-            if (tokens[i] < operand.tokens)
-                amax = max(amax, qg_finite_magnitude_bits(x[i * CHANNELS + c]));
-        atomicMax(&of_block[c * lanes + place.lane], amax);
-    }
+    for (int c = 0; c < CHANNELS; c++)
+        of_threads[threadIdx.x * CHANNELS + c] = of_channels[c];
     __syncthreads();
     if (threadIdx.x >= operand.pitch)
         return;
-    int32_t amax = of_block[threadIdx.x % CHANNELS * lanes + threadIdx.x / CHANNELS];
+    int32_t amax = 0;
+#pragma unroll 8
+    for (uint32_t i = threadIdx.x; i < THREADS * CHANNELS; i += operand.pitch)
+        amax = max(amax, qg_bits(of_threads[i]));
     if (operand.plan.share == QG_SHARE_HEAD)
         amax = __reduce_max_sync(~0u, amax);
     if (operand.plan.share == QG_SHARE_CHANNEL || threadIdx.x % 32 == 0)
         atomicMax(amax_of(operand, place.head, threadIdx.x), amax);
 }
 
+/* With the format as a constant, or each thread would build the table of formats in memory. */
+QG_DEVICE qg_group_scale group_scale(const qg_gpu_operand &operand, float amax)
+{
+    auto in = [&](qg_held held) {
+        const qg_operand_plan plan = {held, operand.plan.share, operand.plan.rule};
+        return qg_make_group_scale(&plan, amax, operand.log2_scale);
+    };
+    qg_held held = operand.plan.held;
+    return held == QG_HELD_E4M3   ? in(QG_HELD_E4M3)
+           : held == QG_HELD_E5M2 ? in(QG_HELD_E5M2)
+           : held == QG_HELD_INT8 ? in(QG_HELD_INT8)
+                                  : in(QG_HELD_INT4);
+}
+
 static __global__ void make_scales(const __grid_constant__ qg_gpu_operand operand, size_t count)
 {
     size_t i = (size_t)blockIdx.x * THREADS + threadIdx.x;
-    if (i >= count)
-        return;
-    int32_t amax = *amax_of(operand, i / operand.scales_of_head, i % operand.scales_of_head);
-    operand.scales[i] = qg_make_group_scale(&operand.plan, qg_float(amax), operand.log2_scale);
-}
-
-/* Then the encoding pass finds the scales itself, with its format known to the compiler. */
-QG_INLINE bool is_scaled_in_one_pass(const qg_gpu_operand &operand)
-{
-    return operand.plan.share == QG_SHARE_TOKEN && operand.plan.rule == QG_RULE_MULTIPLY &&
-           (operand.plan.held == QG_HELD_INT8 || operand.plan.held == QG_HELD_E4M3);
-}
-
-QG_DEVICE float scale_in_one_pass(const qg_gpu_operand &operand, const Place &place, uint32_t token,
-                                  int32_t amax)
-{
-    const qg_operand_plan int8 = {QG_HELD_INT8, QG_SHARE_TOKEN, QG_RULE_MULTIPLY},
-                          e4m3 = {QG_HELD_E4M3, QG_SHARE_TOKEN, QG_RULE_MULTIPLY};
-    qg_group_scale scale = operand.plan.held == QG_HELD_INT8 ? qg_make_group_scale(&int8, qg_float(amax), 1)
-                                                             : qg_make_group_scale(&e4m3, qg_float(amax), 1);
-    if (place.lane == 0 && token < operand.tokens)
-        operand.scales[qg_scale_index(&operand, place.head, token)] = scale;
-    return scale.encode;
+    if (i < count)
+        operand.scales[i] = group_scale(
+            operand, qg_float(*amax_of(operand, i / operand.scales_of_head, i % operand.scales_of_head)));
 }
 
 /* Correctly rounded, in the steps that the compiler uses, but with each reciprocal found and checked only
@@ -296,13 +159,19 @@ QG_DEVICE void scale(const qg_gpu_operand &operand, const Place &place, const ui
                 __ldg(&operand.scales[(size_t)place.head * operand.pitch + place.lane * CHANNELS + c].encode);
         return apply_rule(operand, x, encodes, [](int, int channel) { return channel; });
     }
+    uint32_t token = place.own_token(tokens);
+    qg_group_scale *stored = &operand.scales[qg_scale_index(&operand, place.head, token)], own;
+    if (operand.plan.share == QG_SHARE_TOKEN) {
+        own = group_scale(operand, own_token_amax(operand, x));
+        if (place.lane < TOKENS && token < operand.tokens)
+            *stored = own;
+    } else {
+        own = *stored;
+    }
     float encodes[TOKENS];
 #pragma unroll
     for (int i = 0; i < TOKENS; i++)
-        encodes[i] =
-            is_scaled_in_one_pass(operand)
-                ? scale_in_one_pass(operand, place, tokens[i], token_amax(x, i, operand.pitch / CHANNELS))
-                : __ldg(&operand.scales[qg_scale_index(&operand, place.head, tokens[i])].encode);
+        encodes[i] = __shfl_sync(~0u, own.encode, i, TOKENS);
     apply_rule(operand, x, encodes, [](int token, int) { return token; });
 }
 
@@ -312,13 +181,16 @@ QG_DEVICE void round_to_format(const qg_gpu_operand &operand, float (&x)[VALUES]
     qg_held held = operand.plan.held;
     if (operand.stored == QG_HELD_F32 || (held == operand.stored && held != QG_HELD_FP16))
         return;
+    float amax[TOKENS];
     qg_group_scale scales[TOKENS];
+    find_magnitudes(x, amax);
 #pragma unroll
-    for (int i = 0; i < TOKENS; i++)
-        scales[i] = operand.format_block
-                        ? qg_make_block_scale(held, operand.plan.rule,
-                                              qg_float(token_amax(x, i, operand.format_block / CHANNELS)))
-                        : qg_group_scale{1, 1};
+    for (int i = 0; i < TOKENS; i++) {
+        for (uint32_t lanes = 1; lanes < operand.format_block / CHANNELS; lanes *= 2)
+            amax[i] = fmaxf(amax[i], from_lane_xor(amax[i], lanes));
+        scales[i] = operand.format_block ? qg_make_block_scale(held, operand.plan.rule, amax[i])
+                                         : qg_group_scale{1, 1};
+    }
     for_each_value(x, [&](float value, int i, int) {
         return qg_round_held(QG_HELD_E4M3, &operand.codec, value * scales[i].encode) * scales[i].decode;
     });
@@ -415,6 +287,7 @@ static __global__ __launch_bounds__(THREADS, 3) void encode(const __grid_constan
             rotation_weight(operand, threadIdx.x / 8, threadIdx.x % 8),
             load_input(operand, place.head, 0, threadIdx.x)};
     float x[VALUES];
+
     load_smoothed_and_rotated(operand, place, tokens, x);
     if (operand.scales)
         scale(operand, place, tokens, x);
@@ -433,7 +306,8 @@ qg_status qg_gpu_operand_encode(qg_context *context, const qg_gpu_operand *opera
         add_parts<<<heads * operand->mean_spans * parts, THREADS>>>(*operand, parts);
         make_means<<<heads * operand->mean_spans, operand->pitch>>>(*operand, parts);
     }
-    if (operand->scales && !is_scaled_in_one_pass(*operand)) {
+    if (operand->scales &&
+        operand->plan.share != QG_SHARE_TOKEN) { /* a token's scale is found as it is encoded */
         size_t count = (size_t)heads * operand->scales_of_head;
         QG_TRY(qg_gpu_zero(context, operand->amax, count * sizeof *operand->amax));
         find_amax<<<heads * qg_divide_up(operand->tokens, step), THREADS>>>(*operand);

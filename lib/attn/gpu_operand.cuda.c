@@ -68,6 +68,8 @@ qg_status qg_gpu_operand_make(qg_context *context, const qg_attention_problem *p
         .heads_of_kv_head = (uint32_t)(on_cpu.heads / problem->kv_heads),
         .width = (uint32_t)on_cpu.width,
         .pitch = pitch,
+        .over_heads = UINT64_MAX / on_cpu.heads,
+        .over_all_heads = UINT64_MAX / (problem->batches * on_cpu.heads),
         .log2_scale = plan->log2_scale,
         .code_bias = role == QG_VALUES ? plan->kernel.value_bias : 0,
         .mean_span = (uint32_t)mean_span,

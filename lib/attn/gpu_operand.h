@@ -26,8 +26,9 @@ typedef struct {
     uint32_t format_block;
     uint32_t batches, heads, tokens, dim, tile;
     uint32_t heads_of_kv_head;
-    uint32_t width; /* channels after any rotation's padding */
-    uint32_t pitch; /* channels in every array here: 64, 128 or 256 */
+    uint32_t width;                      /* channels after any rotation's padding */
+    uint32_t pitch;                      /* channels in every array here: 64, 128 or 256 */
+    uint64_t over_heads, over_all_heads; /* 2^64 - 1 over `heads`, and over that times `batches` */
     float log2_scale, code_bias;
     float rotation_weight; /* and a bit for each channel whose weight is negative: */
     uint8_t rotation_signs[QG_MAX_HEAD_DIM / 8];

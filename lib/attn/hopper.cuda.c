@@ -114,30 +114,52 @@ static uint32_t choose_section_heads(const qg_attention_job *job)
            job->operands[QG_QUERIES].heads_of_kv_head;
 }
 
+/* A pair halves the reads of K and V from the cache, which saves power. Its tasks must have the same tiles,
+ * and an odd number of them costs one more. */
+static uint32_t choose_cluster(const qg_attention_job *job, size_t tasks_of_head)
+{
+    size_t of_kv_head = tasks_of_head * job->operands[QG_QUERIES].heads_of_kv_head;
+    return job->problem.mask == QG_MASK_NONE && (of_kv_head % 2 == 0 || tasks_of_head > 64) ? 2 : 1;
+}
+
 qg_status qg_hopper_prepare(qg_context *context, const qg_hopper_kernel *kernel, const qg_attention_job *job,
                             qg_hopper_launch *launch)
 {
     size_t tasks_of_head = qg_divide_up(job->problem.rows, kernel->rows);
+    uint32_t cluster = choose_cluster(job, tasks_of_head);
+    if (job->operands[QG_QUERIES].heads_of_kv_head % 2)
+        tasks_of_head = qg_round_up(tasks_of_head, cluster);
     *launch =
         (qg_hopper_launch){.job = *job,
                            .tasks = (uint32_t)(job->problem.batches * job->problem.heads * tasks_of_head),
                            .tasks_of_head = (uint32_t)tasks_of_head,
-                           .section_heads = choose_section_heads(job)};
+                           .section_heads = choose_section_heads(job),
+                           .cluster = cluster};
     for (qg_role role = QG_QUERIES; role < QG_ROLES; role++)
         if (!qg_is_in_key_blocks(&job->operands[role]))
             QG_TRY(map_operand(context, &job->operands[role],
-                               role == QG_QUERIES ? kernel->rows : kernel->keys, &launch->maps[role]));
+                               role == QG_QUERIES ? kernel->rows : kernel->keys / cluster,
+                               &launch->maps[role]));
     cudaError_t error = cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                              (int)kernel->shared_bytes);
     QG_TRY(qg_gpu_check(context, (int)error, "loading a kernel"));
+    if (cluster > 1)
+        return QG_OK;
     QG_TRY(qg_gpu_scratch(context, sizeof *launch->tasks_taken, (void **)&launch->tasks_taken));
     return qg_gpu_zero(context, launch->tasks_taken, sizeof *launch->tasks_taken);
 }
 
 qg_status qg_hopper_start(qg_context *context, const qg_hopper_kernel *kernel, qg_hopper_launch *launch)
 {
-    dim3 grid = {(unsigned)qg_min_size(launch->tasks, (size_t)qg_gpu_find(context)->multiprocessors), 1, 1};
-    cudaError_t error = cudaLaunchKernel(kernel->function, grid, (dim3){kernel->threads, 1, 1},
-                                         (void *[]){launch}, kernel->shared_bytes, NULL);
-    return qg_gpu_check(context, (int)error, "starting attention");
+    size_t blocks = qg_min_size(launch->tasks, (size_t)qg_gpu_find(context)->multiprocessors /
+                                                   launch->cluster * launch->cluster);
+    cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension,
+                                   .val.clusterDim = {launch->cluster, 1, 1}};
+    cudaLaunchConfig_t config = {.gridDim = {(unsigned)blocks, 1, 1},
+                                 .blockDim = {kernel->threads, 1, 1},
+                                 .dynamicSmemBytes = kernel->shared_bytes,
+                                 .attrs = &cluster,
+                                 .numAttrs = launch->cluster > 1};
+    return qg_gpu_check(context, (int)cudaLaunchKernelExC(&config, kernel->function, (void *[]){launch}),
+                        "starting attention");
 }

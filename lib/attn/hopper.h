@@ -47,7 +47,9 @@ typedef struct {
     qg_attention_job job;
     uint32_t tasks, tasks_of_head;
     uint32_t section_heads; /* whose tasks are dealt out together, longest first */
-    uint32_t *tasks_taken;  /* beyond each block's first */
+    uint32_t *tasks_taken;  /* beyond each block's first; pairs have no counter */
+    /* 2 if blocks work in pairs, on adjacent tasks. Each then loads half of every tile, for both. */
+    uint32_t cluster;
 } qg_hopper_launch;
 
 /* The kernel that has this plan's bits on this GPU, or NULL. */

@@ -4,9 +4,15 @@
 template <qg_held held> static const qg_hopper_kernel *kernel_in(size_t index)
 {
     using Fa3 = Arithmetic<QG_STYLE_FA3, held, held, CHAINED>;
-    return kernel_at<Shape<Fa3, 64, 128, 3, 0>, Shape<Fa3, 64, 192, 3, IN_TURN>, Shape<Fa3, 128, 128, 2, 0>,
-                     Shape<Fa3, 128, 176, 2, 0>, Shape<Fa3, 256, 80, 2, 80>,
+    // clang-format off
+    return kernel_at<Shape<Fa3, 64, 128, 3, OVERLAPPED | PING_PONG>,
+                     Shape<Fa3, 64, 192, 3, IN_TURN>,
+                     Shape<Fa3, 128, 128, 2, OVERLAPPED | PING_PONG>,
+                     Shape<Fa3, 128, 144, 2, OVERLAPPED | PING_PONG>,
+                     Shape<Fa3, 128, 176, 2, OVERLAPPED | PING_PONG>,
+                     Shape<Fa3, 256, 80, 2, OVERLAPPED>,
                      Shape<Fa3, 256, 128, 2, IN_TURN>>(index);
+    // clang-format on
 }
 
 const qg_hopper_kernel *qg_hopper_16_bit_kernel(size_t index)

@@ -14,31 +14,42 @@ QG_DEVICE uint64_t moved_by(uint64_t descriptor, uint32_t bytes)
 }
 
 template <class S> struct Worker {
-    using Scores = typename S::Scores::sum[S::keys / 2];
+    using Scores = typename Softmax<S>::Scores;
+    /* A promoted tile's own P V, and its P times a column of ones. */
     struct TileSums {
-        typename S::Values::sum values[S::pv_channels / 2]; /* if promoted */
-        float weights[4];                                   /* P times a column of ones */
+        typename S::Values::sum values[S::pv_channels / 2];
+        float weights[4];
     };
 
     const qg_attention_job &job;
     Shared<S> &shared;
     int warpgroup;
     Softmax<S> softmax;
-    uint32_t turn, q_turn;
-    int tiles_left;
+    uint32_t q_turn, turn; /* P is of the tile before `turn` */
+    int tile_index, tiles_left;
     uint32_t p[Softmax<S>::words];
     float o[S::dim / 2];
 
     QG_METHOD const Task &task() const
     {
-        return shared.tasks[q_turn % 4];
+        return shared.tasks[q_turn % TASK_SLOTS];
     }
 
-    QG_METHOD void release_scores_operands()
+    /* False after the last. A shuffle tells the compiler that a value is the same throughout the warp. */
+    QG_METHOD bool await_task()
     {
-        shared.k_ring.release(turn);
-        if (--tiles_left == 0)
-            shared.q_ring.release(q_turn);
+        shared.q_ring.wait_until_full(q_turn);
+        tiles_left = __shfl_sync(~0u, task().tiles, 0);
+        tile_index = __shfl_sync(~0u, task().first_tile, 0);
+        return tiles_left != 0;
+    }
+
+    QG_METHOD void start_task()
+    {
+        softmax.start(task());
+#pragma unroll
+        for (float &total : o)
+            total = 0;
     }
 
     QG_METHOD void start_scores(Scores &scores)
@@ -57,13 +68,48 @@ template <class S> struct Worker {
         qg_wgmma_commit();
     }
 
-    /* Of the tile whose P is ready, which is the one before `turn`. */
+    /* Waits for the scores, with this many later products still running. */
+    template <int pending, bool masked> QG_METHOD void measure_scores(Scores &scores, Tile<S> &tile)
+    {
+        softmax.prepare(task(), tile_index, tile);
+        tile_index += job.plan.kernel.first_to_last ? 1 : -1;
+        qg_wgmma_wait<pending>();
+        qg_pin(scores);
+        shared.k_ring.release(turn);
+        if (--tiles_left == 0)
+            shared.q_ring.release(q_turn);
+        softmax.template measure<masked>(task(), scores, tile);
+    }
+
+    /* After the first few tiles a row's maximum seldom moves, and multiplying by 1 changes no bit. */
+    QG_METHOD void rescale()
+    {
+        if (S::always_rescales || __any_sync(~0u, softmax.rescale[0] != 1 || softmax.rescale[1] != 1)) {
+#pragma unroll
+            for (int i = 0; i < S::dim / 2; i++)
+                o[i] *= softmax.rescale[i / 2 % 2];
+        }
+        qg_pin(o);
+    }
+
+    QG_METHOD void make_p(Tile<S> &tile)
+    {
+        softmax.weigh(tile, p);
+        if (!S::promoted)
+            rescale();
+        qg_pin(p);
+        turn++;
+    }
+
     QG_METHOD void start_values(int first_channel, TileSums &of_tile)
     {
         constexpr bool in_slabs = S::p_bytes == 2;
         uint64_t v = in_slabs ? qg_wgmma_descriptor(qg_shared_address(shared.v), 128, 128 * S::keys, 8 * 128)
                               : qg_wgmma_descriptor(qg_shared_address(shared.v), 0, 16 * S::dim, 8 * 16);
+        uint64_t ones = qg_wgmma_descriptor(qg_shared_address(shared.ones), 0, 8 * 16, 0);
         v = moved_by(v, (turn - 1) % S::stages * S::v_bytes + first_channel * (in_slabs ? 2 * S::keys : 16));
+        if (first_channel == 0)
+            shared.v_ring.wait_until_full(turn - 1);
         qg_wgmma_fence();
 #pragma unroll
         for (int step = 0; step < Softmax<S>::words / 4; step++) {
@@ -73,160 +119,128 @@ template <class S> struct Worker {
             else
                 qg_wgmma<typename S::Values>(o, p + 4 * step, keys, true);
             if (S::own_e4m3 && first_channel == 0)
-                qg_wgmma<qg_wgmma_e4m3>(of_tile.weights, p + 4 * step,
-                                        qg_wgmma_descriptor(qg_shared_address(shared.ones), 0, 8 * 16, 0),
-                                        step > 0);
+                qg_wgmma<qg_wgmma_e4m3>(of_tile.weights, p + 4 * step, ones, step > 0);
         }
         qg_wgmma_commit();
     }
 
-    QG_METHOD void finish_values(int first_channel, TileSums &of_tile, const float (&weights)[2])
+    template <int pending> QG_METHOD void await_values(int first_channel)
     {
-        qg_wgmma_wait<0>();
+        qg_wgmma_wait<pending>();
         qg_pin(p);
-        if constexpr (S::promoted) {
-            qg_pin(of_tile.values);
+        qg_pin(o);
+        if (first_channel + S::pv_channels == S::dim)
+            shared.v_ring.release(turn - 1);
+    }
+
+    QG_METHOD void promote(int first_channel, TileSums &of_tile)
+    {
+        qg_pin(of_tile.values);
 #pragma unroll
-            for (int i = 0; i < S::pv_channels / 2; i++) {
-                float &total = o[first_channel / 2 + i];
-                total = qg_add_tile(total, 1, __int_as_float(bits_of(of_tile.values[i])), weights[i / 2 % 2]);
-            }
-        } else {
-            qg_pin(o);
+        for (int i = 0; i < S::pv_channels / 2; i++) {
+            float weight = S::relative ? softmax.weight[i / 2 % 2] * (S::own_int8 ? INT8_WEIGHT_UNIT : 1) : 1;
+            float &total = o[first_channel / 2 + i];
+            total = qg_add_tile(total, 1, __int_as_float(bits_of(of_tile.values[i])), weight);
         }
         if (S::own_e4m3 && first_channel == 0) {
             qg_pin(of_tile.weights);
-#pragma unroll
-            for (int h = 0; h < 2; h++)
-                softmax.sums[h][0] = qg_add_tile(softmax.sums[h][0], 1, of_tile.weights[2 * h], weights[h]);
+            softmax.add_to_sum(0, of_tile.weights[0]);
+            softmax.add_to_sum(1, of_tile.weights[2]);
         }
     }
 
-    /* After the first few tiles a row's maximum seldom moves, and multiplying by 1 changes no bit. */
-    QG_METHOD void rescale()
-    {
-        if (!S::lazy ||
-            __any_sync(~0u, softmax.rescale[0] != 1 || softmax.rescale[1] != 1 || softmax.may_overflow)) {
-#pragma unroll
-            for (int i = 0; i < S::dim / 2; i++)
-                o[i] *= softmax.rescale[i / 2 % 2];
-            if (S::own_e4m3)
-                softmax.rescale_and_saturate(p);
-        }
-        qg_pin(o);
-        qg_pin(p);
-    }
-
-    QG_METHOD float weight_of_tile(int h) const
-    {
-        return S::relative ? softmax.weight[h] * (S::own_int8 ? INT8_WEIGHT_UNIT : 1) : 1;
-    }
-
-    /* All of a thread's keys in a tile share a scale. */
-    QG_METHOD float key_decode(int tile) const
-    {
-        return S::integer_scores ? qg_decode_scale(&job.operands[QG_KEYS], task().kv_head,
-                                                   softmax.first_key_of(tile) + first_column())
-                                 : task().k_decode;
-    }
-
-    template <bool masked> QG_METHOD void weigh_tile(int tile)
-    {
-        float k_decode = key_decode(tile);
-        Scores scores;
-        shared.k_ring.wait_until_full(turn);
-        start_scores(scores);
-        qg_wgmma_wait<0>();
-        qg_pin(scores);
-        release_scores_operands();
-        turn++;
-        softmax.template weigh<masked>(task(), tile, k_decode, scores, p, [] {});
-        rescale();
-    }
-
+    /* A promoted O is not the accumulator, so it is rescaled while the product runs. */
     QG_METHOD void add_values()
     {
-        const float weights[2] = {weight_of_tile(0), weight_of_tile(1)};
-        shared.v_ring.wait_until_full(turn - 1);
 #pragma unroll
         for (int channel = 0; channel < S::dim; channel += S::pv_channels) {
             TileSums of_tile;
             start_values(channel, of_tile);
-            finish_values(channel, of_tile, weights);
+            if (S::relative && channel == 0)
+                softmax.place_relative_tile();
+            if (S::promoted && channel == 0)
+                rescale();
+            await_values<0>(channel);
+            if (S::promoted)
+                promote(channel, of_tile);
         }
-        shared.v_ring.release(turn - 1);
     }
 
-    template <bool masked> QG_METHOD void weigh_tile_while_adding_values(int tile)
+    QG_METHOD bool is_compiled_apart() const
     {
-        const float k_decode = key_decode(tile), weights[2] = {weight_of_tile(0), weight_of_tile(1)};
+        return S::integer_scores && task().is_plain(tile_index);
+    }
+
+    template <bool masked> QG_METHOD void weigh_tile()
+    {
         Scores scores;
-        TileSums of_tile;
+        Tile<S> tile;
         shared.k_ring.wait_until_full(turn);
-        if (S::turns)
-            qg_named_barrier_sync(1 + warpgroup, 256);
         start_scores(scores);
-        shared.v_ring.wait_until_full(turn - 1);
-        start_values(0, of_tile);
-        if (S::turns)
-            qg_named_barrier_arrive(1 + (warpgroup + 1) % S::warpgroups, 256);
-        qg_wgmma_wait<1>();
-        qg_pin(scores);
-        release_scores_operands();
-        softmax.template weigh<masked>(task(), tile, k_decode, scores, p, [&] {
-            /* This wait is already over, but its branch stops the assembler from hoisting the next one. */
-            if (S::overlap > 0)
-                shared.v_ring.wait_until_full(turn - 1);
-            finish_values(0, of_tile, weights);
-            shared.v_ring.release(turn - 1);
-        });
-        rescale();
-        turn++;
+        measure_scores<0, masked>(scores, tile);
+        make_p(tile);
     }
 
-    QG_METHOD bool is_compiled_apart(int tile) const
+    QG_METHOD void run_in_turn()
     {
-        return S::integer_scores && tile >= task().plain_begin && tile < task().plain_end;
-    }
-
-    /* All but the last tile's P V. */
-    QG_METHOD void run_tiles(int tile)
-    {
-        int step = job.plan.kernel.first_to_last ? 1 : -1;
-        if constexpr (S::overlap == IN_TURN) {
-            for (;; tile += step) {
-                is_compiled_apart(tile) ? weigh_tile<false>(tile) : weigh_tile<true>(tile);
-                if (tiles_left == 0)
-                    return;
+        for (; await_task(); q_turn++) {
+            start_task();
+            do {
+                is_compiled_apart() ? weigh_tile<false>() : weigh_tile<true>();
                 add_values();
-            }
-        } else {
-            weigh_tile<true>(tile);
-            while (tiles_left) {
-                tile += step;
-                is_compiled_apart(tile) ? weigh_tile_while_adding_values<false>(tile)
-                                        : weigh_tile_while_adding_values<true>(tile);
-            }
+            } while (tiles_left);
+            store_task(job, Task(task()), softmax, o);
         }
     }
 
-    QG_METHOD void run()
+    template <bool masked> QG_METHOD void weigh_tile_beside_values()
     {
-        if (S::turns && warpgroup == S::warpgroups - 1)
-            qg_named_barrier_arrive(1, 256);
-        for (;; q_turn++) {
-            shared.q_ring.wait_until_full(q_turn);
-            /* A shuffle tells the compiler that a value is the same throughout the warp. */
-            tiles_left = __shfl_sync(~0u, task().tiles, 0);
-            if (tiles_left == 0)
-                return;
-            softmax.start(task());
-#pragma unroll
-            for (float &total : o)
-                total = 0;
-            run_tiles(__shfl_sync(~0u, task().first_tile, 0));
-            add_values();
-            store_task(job, Task(task()), softmax, o);
+        Scores scores;
+        Tile<S> tile;
+        TileSums unused;
+        shared.k_ring.wait_until_full(turn);
+        if (S::ping_pong)
+            qg_named_barrier_sync(1 + warpgroup, 2 * 128);
+        start_scores(scores);
+        start_values(0, unused);
+        if (S::ping_pong)
+            qg_named_barrier_arrive(1 + (warpgroup + 1) % S::warpgroups, 2 * 128);
+        measure_scores<1, masked>(scores, tile);
+        await_values<0>(0);
+        make_p(tile);
+    }
+
+    /* A task's first scores are computed while the task before is stored. After the last task they are of
+     * stale operands, and unused: a product under a condition would make the assembler wait for each one. */
+    QG_METHOD void run_overlapped()
+    {
+        if (S::ping_pong && warpgroup == S::warpgroups - 1)
+            qg_named_barrier_arrive(1, 2 * 128);
+        Scores first_scores;
+        await_task();
+        shared.k_ring.wait_until_full(turn);
+        start_scores(first_scores);
+        qg_wgmma_wait<0>();
+        while (tiles_left) {
+            Tile<S> tile;
+            TileSums unused;
+            start_task();
+            measure_scores<0, true>(first_scores, tile);
+            make_p(tile);
+            while (tiles_left)
+                is_compiled_apart() ? weigh_tile_beside_values<false>() : weigh_tile_beside_values<true>();
+            start_values(0, unused);
+            const Task &finished = task();
+            q_turn++;
+            if (await_task())
+                shared.k_ring.wait_until_full(turn);
+            Scores scores;
+            start_scores(scores);
+            await_values<1>(0);
+            store_task(job, Task(finished), softmax, o);
+            qg_wgmma_wait<0>();
+            qg_pin(scores);
+            memcpy(first_scores, scores, sizeof scores);
         }
     }
 };
@@ -246,16 +260,19 @@ static __global__ __launch_bounds__(S::threads,
         shared.v_ring.init(4 * S::warpgroups);
     }
     qg_fence_async_proxy();
-    __syncthreads();
+    qg_cluster_sync();
     int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
     if (warpgroup == S::warpgroups) {
         qg_shrink_registers<S::loader_registers>();
         if (threadIdx.x % 128 == 0)
-            load_tasks(launch, shared);
+            Loader<S>{launch, shared}.run();
     } else {
         qg_grow_registers<S::registers>();
         Worker<S> worker = {launch.job, shared, warpgroup, {launch.job, shared.notes}};
-        worker.run();
+        if constexpr (S::overlapped)
+            worker.run_overlapped();
+        else
+            worker.run_in_turn();
     }
 #else
     __trap();

@@ -38,79 +38,113 @@ template <class S> QG_DEVICE Task make_task(const qg_hopper_launch &launch, uint
     return task;
 }
 
-template <int rows, int row_bytes>
-QG_DEVICE void load_rows(const qg_hopper_launch &launch, qg_role role, uint32_t head, int token, uint8_t *to,
-                         uint32_t barrier)
+/* Calls copy(byte, head, batch) for each slab of a row. */
+template <int row_bytes, class Copy>
+QG_DEVICE void for_each_slab(const qg_gpu_operand &operand, uint32_t head, Copy copy)
 {
-    uint32_t heads = launch.job.operands[role == QG_QUERIES ? QG_QUERIES : QG_KEYS].heads;
-#pragma unroll
+    uint32_t batch = quotient(head, operand.over_heads);
+#pragma unroll 1
     for (int byte = 0; byte < row_bytes; byte += 128)
-        qg_tma_load(qg_shared_address(to + byte * rows), &launch.maps[role], barrier, byte, token,
-                    head % heads, head / heads);
+        copy(byte, head - batch * operand.heads, batch);
 }
 
-template <class S>
-QG_DEVICE void load_values(const qg_hopper_launch &launch, Shared<S> &shared, uint32_t kv_head, int key,
-                           uint32_t turn)
-{
-    const qg_gpu_operand &v = launch.job.operands[QG_VALUES];
-    shared.v_ring.wait_until_empty(turn);
-    uint8_t *to = shared.v[turn % S::stages];
-    uint32_t barrier = shared.v_ring.announce(turn, S::v_bytes);
-    if (S::p_bytes == 2)
-        load_rows<S::keys, 2 * S::dim>(launch, QG_VALUES, kv_head, key, to, barrier);
-    else
-        qg_bulk_load(qg_shared_address(to),
-                     (const uint8_t *)v.codes + ((size_t)kv_head * v.rows + key) * S::dim, S::v_bytes,
-                     barrier);
-}
+template <class S> struct Loader {
+    const qg_hopper_launch &launch;
+    Shared<S> &shared;
+    uint32_t turn, q_turn;
 
-template <class S>
-QG_DEVICE void load_keys(const qg_hopper_launch &launch, Shared<S> &shared, uint32_t kv_head, int key,
-                         uint32_t turn)
-{
-    shared.k_ring.wait_until_empty(turn);
-    load_rows<S::keys, S::row_bytes>(launch, QG_KEYS, kv_head, key, shared.k[turn % S::stages],
-                                     shared.k_ring.announce(turn, S::k_bytes));
-}
+    /* Gives the barrier for the copies. */
+    QG_METHOD uint32_t make_room(Ring<S::stages> &ring, uint32_t bytes)
+    {
+        ring.wait_until_empty(turn);
+        uint32_t barrier = ring.announce(turn, bytes);
+        if (launch.cluster == 2)
+            ring.meet_partner(turn);
+        return barrier;
+    }
 
-template <class S> QG_DEVICE void prefetch_queries(const qg_hopper_launch &launch, const Task &task)
-{
-    uint32_t heads = launch.job.operands[QG_QUERIES].heads;
-#pragma unroll
-    for (int byte = 0; byte < S::row_bytes; byte += 128)
-        qg_tma_prefetch(&launch.maps[QG_QUERIES], byte, task.first_row, task.head % heads, task.head / heads);
-}
+    template <int row_bytes>
+    QG_METHOD void load_rows(qg_role role, uint32_t kv_head, int key, const uint8_t *tile, uint32_t barrier)
+    {
+        int skipped = launch.cluster == 2 ? blockIdx.x % 2 * S::keys / 2 : 0;
+        for_each_slab<row_bytes>(launch.job.operands[QG_KEYS], kv_head, [&](int byte, int head, int batch) {
+            uint32_t to = qg_shared_address(tile) + byte * S::keys + skipped * min(row_bytes, 128);
+            if (launch.cluster == 2)
+                qg_tma_load_to_pair(to, &launch.maps[role], barrier, byte, key + skipped, head, batch);
+            else
+                qg_tma_load(to, &launch.maps[role], barrier, byte, key, head, batch);
+        });
+    }
 
-template <class S> QG_DEVICE void load_tasks(const qg_hopper_launch &launch, Shared<S> &shared)
-{
-    int tile_keys = launch.job.plan.kernel.tile_keys,
-        step = launch.job.plan.kernel.first_to_last ? tile_keys : -tile_keys;
-    uint32_t turn = 0, q_turn = 0;
-    for (uint32_t index = blockIdx.x; index < launch.tasks;
-         index = gridDim.x + atomicAdd(launch.tasks_taken, 1)) {
-        const Task task = shared.tasks[q_turn % 4] = make_task<S>(launch, index);
-        if (S::q_stages == 1)
-            prefetch_queries<S>(launch, task);
-        int key = task.first_tile * tile_keys;
-        /* K's buffer is free sooner than Q's. */
-        load_keys(launch, shared, task.kv_head, key, turn);
+    QG_METHOD void load_keys(uint32_t kv_head, int key)
+    {
+        load_rows<S::row_bytes>(QG_KEYS, kv_head, key, shared.k[turn % S::stages],
+                                make_room(shared.k_ring, S::k_bytes));
+    }
+
+    QG_METHOD void load_values(uint32_t kv_head, int key)
+    {
+        const qg_gpu_operand &v = launch.job.operands[QG_VALUES];
+        const uint8_t *tile = shared.v[turn % S::stages],
+                      *blocks = (const uint8_t *)v.codes + ((size_t)kv_head * v.rows + key) * S::dim;
+        uint32_t barrier = make_room(shared.v_ring, S::v_bytes), skipped = blockIdx.x % 2 * S::v_bytes / 2;
+        if (S::p_bytes == 2)
+            load_rows<2 * S::dim>(QG_VALUES, kv_head, key, tile, barrier);
+        else if (launch.cluster == 2)
+            qg_bulk_load_to_pair(qg_shared_address(tile) + skipped, blocks + skipped, S::v_bytes / 2,
+                                 barrier);
+        else
+            qg_bulk_load(qg_shared_address(tile), blocks, S::v_bytes, barrier);
+        turn++;
+    }
+
+    QG_METHOD void prefetch_queries(const Task &task) const
+    {
+        for_each_slab<S::row_bytes>(
+            launch.job.operands[QG_QUERIES], task.head, [&](int byte, int head, int batch) {
+                qg_tma_prefetch(&launch.maps[QG_QUERIES], byte, task.first_row, head, batch);
+            });
+    }
+
+    QG_METHOD void load_queries(const Task &task)
+    {
         shared.q_ring.wait_until_empty(q_turn);
+        uint32_t barrier = shared.q_ring.announce(q_turn, S::q_bytes),
+                 to = qg_shared_address(shared.q[q_turn++ % S::q_stages]);
+        for_each_slab<S::row_bytes>(launch.job.operands[QG_QUERIES], task.head,
+                                    [&](int byte, int head, int batch) {
+                                        qg_tma_load(to + byte * S::rows, &launch.maps[QG_QUERIES], barrier,
+                                                    byte, task.first_row, head, batch);
+                                    });
+    }
 
-        load_rows<S::rows, S::row_bytes>(launch, QG_QUERIES, task.head, task.first_row,
-                                         shared.q[q_turn % S::q_stages],
-                                         shared.q_ring.announce(q_turn, S::q_bytes));
-        q_turn++;
+    QG_METHOD void load_task(uint32_t index)
+    {
+        const Task task = shared.tasks[q_turn % TASK_SLOTS] = make_task<S>(launch, index);
+        int tile_keys = launch.job.plan.kernel.tile_keys, key = task.first_tile * tile_keys;
+        if (S::q_stages == 1)
+            prefetch_queries(task);
+        load_keys(task.kv_head, key); /* K's buffer is free sooner than Q's */
+        load_queries(task);
 #pragma unroll 1
         for (int left = task.tiles - 1; left > 0; left--) {
-            load_values(launch, shared, task.kv_head, key, turn++);
-            load_keys(launch, shared, task.kv_head, key += step, turn);
+            load_values(task.kv_head, key);
+            key += launch.job.plan.kernel.first_to_last ? tile_keys : -tile_keys;
+            load_keys(task.kv_head, key);
         }
-        load_values(launch, shared, task.kv_head, key, turn++);
+        load_values(task.kv_head, key);
     }
-    shared.q_ring.wait_until_empty(q_turn);
-    shared.tasks[q_turn % 4].tiles = 0;
-    shared.q_ring.announce(q_turn, 0);
-}
+
+    /* Pairs have equal tasks, and must stay together, so they need no counter. */
+    QG_METHOD void run()
+    {
+        for (uint32_t index = blockIdx.x; index < launch.tasks;
+             index = gridDim.x + (launch.cluster == 2 ? index : atomicAdd(launch.tasks_taken, 1)))
+            load_task(index);
+        shared.q_ring.wait_until_empty(q_turn);
+        shared.tasks[q_turn % TASK_SLOTS].tiles = 0;
+        shared.q_ring.announce(q_turn, 0);
+    }
+};
 
 #endif

@@ -78,14 +78,14 @@ QG_DEVICE void restore(const qg_attention_job &job, const Task &task, const Soft
     }
 }
 
-/* Each of `lanes` adjacent threads ends with the words that had its number in all of them. */
-template <int lanes> QG_DEVICE void transpose(uint32_t (&words)[lanes])
+/* Each of a row's four threads ends with the words that had its number in all of them. */
+QG_DEVICE void transpose_in_row(uint32_t (&words)[4])
 {
 #pragma unroll
-    for (int bit = 1; bit < lanes; bit *= 2) {
+    for (int bit = 1; bit < 4; bit *= 2) {
         bool upper = threadIdx.x & bit;
 #pragma unroll
-        for (int i = 0; i < lanes; i++) {
+        for (int i = 0; i < 4; i++) {
             if (!(i & bit)) {
                 uint32_t received = from_lane_xor(upper ? words[i] : words[i + bit], bit);
                 words[i] = upper ? received : words[i];
@@ -95,11 +95,11 @@ template <int lanes> QG_DEVICE void transpose(uint32_t (&words)[lanes])
     }
 }
 
+/* A thread stores 8 adjacent channels of each 32. */
 template <class S, qg_held type>
 QG_DEVICE void store_output(const qg_attention_job &job, const Task &task, const Totals<S> &o)
 {
-    constexpr int lanes = S::store_lanes;
-    int own = 8 * (threadIdx.x % lanes) + 2 * (threadIdx.x % 4 - threadIdx.x % lanes);
+    int own = threadIdx.x % 4 * 8;
 #pragma unroll
     for (int h = 0; h < 2; h++) {
         uint16_t *to =
@@ -107,18 +107,14 @@ QG_DEVICE void store_output(const qg_attention_job &job, const Task &task, const
         int channels =
             task.first_row + row_in_block(h) < (uint32_t)job.problem.rows ? (int)job.problem.dim - own : 0;
 #pragma unroll
-        for (int first = 0; first < S::dim; first += 8 * lanes) {
-            struct __align__(4 * lanes)
-            {
-                uint32_t words[lanes];
-            }
-            vector;
+        for (int first = 0; first < S::dim; first += 32) {
+            uint32_t words[4];
 #pragma unroll
-            for (int i = 0; i < lanes; i++)
-                vector.words[i] = pack<type>(o[first / 2 + 4 * i + 2 * h], o[first / 2 + 4 * i + 2 * h + 1]);
-            transpose(vector.words);
+            for (int i = 0; i < 4; i++)
+                words[i] = pack<type>(o[first / 2 + 4 * i + 2 * h], o[first / 2 + 4 * i + 2 * h + 1]);
+            transpose_in_row(words);
             if (first < channels)
-                *(decltype(vector) *)(to + first) = vector;
+                *(uint4 *)(to + first) = {words[0], words[1], words[2], words[3]};
         }
     }
 }

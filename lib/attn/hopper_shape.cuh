@@ -39,27 +39,27 @@ template <qg_hopper_style style_, qg_held qk_, qg_held p_, Accumulation accumula
     static constexpr bool relative = own_int8 || own_e4m3, of_logits = integer_scores || relative;
 };
 
-enum { IN_TURN = -1 };
+/* How a warpgroup orders its work. This and the number of warpgroups decide only the speed. */
+enum Schedule {
+    IN_TURN = 0,        /* Q K^T, the softmax, then P V, which takes the fewest registers */
+    OVERLAPPED = 1,     /* a tile's Q K^T and maxima run beside the P V of the tile before */
+    PING_PONG = 2,      /* and warpgroups start their products in strict rotation */
+    ALWAYS_RESCALE = 4, /* O is multiplied even by 1, among the exponentials, in place of a branch */
+};
 
-/* The warpgroups and the overlap decide only the speed. With IN_TURN, a warpgroup does Q K^T, the softmax and
- * P V one after another, which takes the fewest registers. Otherwise the last tile's P V runs during this
- * tile's maxima and its first `overlap` keys' exponentials. */
-template <class Arithmetic_, int dim_, int keys_, int warpgroups_, int overlap_, int flags = 1>
-struct Shape : Arithmetic_ {
-    static constexpr int dim = dim_, keys = keys_, warpgroups = warpgroups_, overlap = overlap_;
-    static constexpr bool lazy = flags & 1, turns = flags & 2, grouped_mask = !(flags & 4);
-    static constexpr int store_lanes = 4 >> (flags >> 3 & 3);
+template <class Arithmetic_, int dim_, int keys_, int warpgroups_, int schedule> struct Shape : Arithmetic_ {
+    static constexpr int dim = dim_, keys = keys_, warpgroups = warpgroups_;
+    static constexpr bool overlapped = schedule & OVERLAPPED, ping_pong = schedule & PING_PONG,
+                          always_rescales = schedule & ALWAYS_RESCALE;
     using Scores = typename Instructions<Shape::qk>::Scores;
     using Values = typename Instructions<Shape::p>::Values;
     static constexpr int p_bytes = Instructions<Shape::p>::bytes;
 
     static constexpr int rows = 64 * warpgroups, threads = 128 * (warpgroups + 1);
-    static constexpr int registers = warpgroups == 2   ? 240
-                                     : warpgroups == 3 ? 160
-                                                       : 112,
+    static constexpr int registers = warpgroups == 2 ? 240 : 160,
                          loader_registers = warpgroups == 3 ? 32 : 24;
     /* Channels of one P V. A promoted sum and O together would not fit the registers at 256. */
-    static constexpr int pv_channels = Shape::promoted && dim == 256 ? (flags & 32 ? 128 : 64) : dim;
+    static constexpr int pv_channels = Shape::promoted && dim == 256 ? 128 : dim;
 
     /* Rows of Q and K, and of a 16-bit V, lie in slabs as wide as the swizzle. */
     static constexpr int row_bytes = dim * Instructions<Shape::qk>::bytes,
@@ -71,8 +71,9 @@ struct Shape : Arithmetic_ {
     static constexpr int tiles_that_fit = (room - q_stages * q_bytes) / (k_bytes + v_bytes);
     static constexpr int stages = tiles_that_fit >= 4 ? 4 : tiles_that_fit >= 2 ? 2 : 1;
 
+    static_assert(warpgroups == 2 || warpgroups == 3, "the registers are shared out for these");
     static_assert(keys * p_bytes % 32 == 0 && keys <= QG_SPARE_KEYS && tiles_that_fit >= 1, "no such tile");
-    static_assert(overlap == IN_TURN || (stages > 1 && pv_channels == dim), "too large to overlap");
+    static_assert(overlapped ? stages > 1 && !Shape::promoted : !ping_pong, "no such schedule");
 };
 
 /* `tiles` is 0 after a block's last task. */
@@ -82,15 +83,22 @@ struct Task {
     int plain_begin, plain_end; /* the tiles that need no mask */
     float k_decode, v_decode;   /* if the head has only one of each */
     size_t output_offset;
+
+    QG_METHOD bool is_plain(int tile) const
+    {
+        return tile >= plain_begin && tile < plain_end;
+    }
 };
 
 /* Buffers that the loader fills and the workers empty, in turn. A turn counts every use from the kernel's
  * start. */
 template <int stages> struct Ring {
     uint64_t full[stages], empty[stages];
+    uint64_t partner_ready; /* in a pair: the other block has room, and expects the bytes */
 
     QG_METHOD void init(int warps)
     {
+        qg_mbarrier_init(qg_shared_address(&partner_ready), 1);
         for (int i = 0; i < stages; i++) {
             qg_mbarrier_init(qg_shared_address(&full[i]), 1);
             qg_mbarrier_init(qg_shared_address(&empty[i]), warps);
@@ -110,6 +118,13 @@ template <int stages> struct Ring {
         return barrier;
     }
 
+    /* One barrier serves all the stages, since a loader meets its partner on K's ring and on V's by turns. */
+    QG_METHOD void meet_partner(uint32_t turn)
+    {
+        qg_mbarrier_arrive_in(~blockIdx.x & 1, qg_shared_address(&partner_ready));
+        qg_mbarrier_wait(qg_shared_address(&partner_ready), turn & 1);
+    }
+
     QG_METHOD void wait_until_full(uint32_t turn)
     {
         qg_mbarrier_wait(qg_shared_address(&full[turn % stages]), turn / stages & 1);
@@ -118,10 +133,12 @@ template <int stages> struct Ring {
     /* Each warp calls this. */
     QG_METHOD void release(uint32_t turn)
     {
-        if (threadIdx.x % 32 == 0)
+        if (qg_elect_one())
             qg_mbarrier_arrive(qg_shared_address(&empty[turn % stages]));
     }
 };
+
+enum { TASK_SLOTS = 4 }; /* the loader may be three tasks ahead of one that is being stored */
 
 /* What a row needs too seldom to keep in registers. */
 struct RowNotes {
@@ -134,7 +151,7 @@ template <class S> struct Shared {
     uint32_t ones[S::own_e4m3 ? 8 * 32 / 4 : 2]; /* the e4m3 columns that sum P */
     Ring<S::q_stages> q_ring;
     Ring<S::stages> k_ring, v_ring;
-    Task tasks[4]; /* each comes with its Q, and outlasts it */
+    Task tasks[TASK_SLOTS]; /* each comes with its Q, and outlasts it */
     RowNotes notes[S::rows];
 };
 

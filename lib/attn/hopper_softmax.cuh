@@ -67,25 +67,25 @@ template <class S> QG_DEVICE qg_kernel_plan folded_plan(const qg_attention_job &
     return plan;
 }
 
+/* One tile on its way from scores to P. */
+template <class S> struct Tile {
+    int index;
+    bool plain;
+    float k_decode;
+    float slope[2], bias[2]; /* a logit is score * slope - bias */
+    float x[S::keys / 2];
+};
+
 template <class S> struct Softmax {
-    using Score = typename S::Scores::sum;
+    using Scores = typename S::Scores::sum[S::keys / 2];
     static constexpr int count = S::keys / 2, words = count * S::p_bytes / 4;
     static constexpr int partials = S::style == QG_STYLE_FA4 ? 2 : 1;
 
     const qg_attention_job &job;
     RowNotes *notes;
-
-    float q_decode[2];
-    float maximum[2], sums[2][partials];
-    float rescale[2], weight[2]; /* the latest tile's */
-    bool may_overflow; /* so large a logit is rounded coarsely enough to push a linear code past the last */
-
-    /* What turns a score into a logit. It is never 0, so that a hidden score stays -Inf in a group of zeros.
-     */
-    QG_METHOD float slope_of(int h, float k_decode) const
-    {
-        return fmaxf(qg_softmax_factor(&job.plan) * (q_decode[h] * k_decode), 0x1p-149f);
-    }
+    float q_decode[2], maximum[2], sums[2][partials];
+    float top[2], rescale[2], weight[2]; /* the latest tile's */
+    uint32_t code_sums[2];               /* likewise, of this thread's uint8 P */
 
     QG_METHOD void start(const Task &task)
     {
@@ -95,7 +95,6 @@ template <class S> struct Softmax {
             if (first_column() == 0)
                 notes[row_in_block(h)].query = query;
             q_decode[h] = qg_decode_scale(&job.operands[QG_QUERIES], task.head, query);
-
             maximum[h] = -INFINITY;
             sums[h][0] = sums[h][partials - 1] = 0;
         }
@@ -107,63 +106,86 @@ template <class S> struct Softmax {
         return notes[row_in_block(h)].query;
     }
 
-    QG_METHOD int first_key_of(int tile) const
+    QG_METHOD int first_key_of(int index) const
     {
-        return tile * (int)job.plan.kernel.tile_keys;
+        return index * (int)job.plan.kernel.tile_keys;
     }
 
-    /* Sage2's last tile, and key 0 if it is kept apart. */
-    QG_METHOD void treat_edges(const Task &task, int tile, float k_decode, float (&x)[count],
-                               float (&slope)[2])
+    /* It is never 0, so that a hidden score stays -Inf in a group of zeros. */
+    QG_METHOD float slope_of(int h, float k_decode) const
+    {
+        return fmaxf(qg_softmax_factor(&job.plan) * (q_decode[h] * k_decode), 0x1p-149f);
+    }
+
+    /* What can be found while the scores are being computed. A thread's keys in a tile share a scale. */
+    QG_METHOD void prepare(const Task &task, int index, Tile<S> &tile) const
+    {
+        tile.index = index;
+        tile.plain = task.is_plain(index);
+        tile.k_decode = S::integer_scores ? qg_decode_scale(&job.operands[QG_KEYS], task.kv_head,
+                                                            first_key_of(index) + first_column())
+                                          : task.k_decode;
+#pragma unroll
+        for (int h = 0; h < 2; h++)
+            tile.slope[h] = slope_of(h, tile.k_decode);
+        qg_pin(tile.slope);
+    }
+
+    QG_METHOD void decode_if_last(Tile<S> &tile) const
     {
         const qg_kernel_plan plan = folded_plan<S>(job);
 #pragma unroll
         for (int h = 0; h < 2; h++) {
-            if (S::own_int8 && tile == 0 && first_column() == 0)
-                notes[row_in_block(h)].first_logit = fmaf(x[2 * h], slope[h], -job.plan.kernel.offset);
-            if (S::style != QG_STYLE_SAGE2)
-                continue;
-            bool last = tile >= task.plain_end &&
-                        qg_is_last_tile(&job.problem, &plan, query_of(h), first_key_of(tile));
-            float decode = last ? q_decode[h] * k_decode : 1;
-            slope[h] = last ? qg_softmax_factor(&job.plan) : slope[h];
+            bool last = qg_is_last_tile(&job.problem, &plan, query_of(h), first_key_of(tile.index));
+            float decode = last ? q_decode[h] * tile.k_decode : 1;
+            tile.slope[h] = last ? qg_softmax_factor(&job.plan) : tile.slope[h];
 #pragma unroll
             for (int i = 2 * h; i < count; i += 4)
-                x[i] *= decode, x[i + 1] *= decode;
+                tile.x[i] *= decode, tile.x[i + 1] *= decode;
         }
     }
 
-    QG_METHOD void hide_keys(const Task &task, int tile, float (&x)[count]) const
+    /* From the last column down, as far as any of the warp's rows needs. */
+    QG_METHOD void hide_later_keys(Tile<S> &tile) const
     {
-        int first = first_key_of(tile), bounds[2];
-        if (tile >= task.plain_end) {
+        int ends[2];
 #pragma unroll
-            for (int h = 0; h < 2; h++)
-                bounds[h] = min((int)qg_visible_keys(&job.problem, query_of(h)).end - first,
-                                (int)job.plan.kernel.tile_keys) -
-                            first_column();
-            int least = S::grouped_mask ? __reduce_min_sync(~0u, bounds[0]) : 0;
-#pragma unroll
-            for (int i = count - 1; i >= 0; i--) {
-                if (i % 16 == 15 && column_of(i) < least)
-                    break;
-                x[i] = column_of(i) < bounds[i / 2 % 2] ? x[i] : -INFINITY;
-            }
+        for (int h = 0; h < 2; h++) {
+            int end = (int)qg_visible_keys(&job.problem, query_of(h)).end - first_key_of(tile.index);
+            ends[h] = min(end, (int)job.plan.kernel.tile_keys) - first_column();
         }
-        if (tile < task.plain_begin) {
+        int least = __reduce_min_sync(~0u, ends[0]);
 #pragma unroll
-            for (int h = 0; h < 2; h++)
-                bounds[h] = max((int)qg_visible_keys(&job.problem, query_of(h)).begin, S::own_int8 ? 1 : 0) -
-                            first - first_column();
-#pragma unroll
-            for (int i = 0; i < count; i++)
-                x[i] = column_of(i) >= bounds[i / 2 % 2] ? x[i] : -INFINITY;
+        for (int i = count - 1; i >= 0; i--) {
+            if (i % 16 == 15 && column_of(i) < least)
+                break;
+            tile.x[i] = column_of(i) < ends[i / 2 % 2] ? tile.x[i] : -INFINITY;
         }
     }
 
-    /* Of this thread's scores; for floats, the running maximum may stand in for a lower one. */
-    template <bool masked>
-    QG_METHOD void find_largest(const Score (&scores)[count], const float (&x)[count], float (&top)[2]) const
+    /* Key 0 too, if it is kept apart. */
+    QG_METHOD void hide_earlier_keys(Tile<S> &tile) const
+    {
+        int begins[2];
+#pragma unroll
+        for (int h = 0; h < 2; h++) {
+            if (S::own_int8 && tile.index == 0 && first_column() == 0)
+                notes[row_in_block(h)].first_logit =
+                    fmaf(tile.x[2 * h], tile.slope[h], -job.plan.kernel.offset);
+            int begin = max((int)qg_visible_keys(&job.problem, query_of(h)).begin, S::own_int8 ? 1 : 0);
+            begins[h] = begin - first_key_of(tile.index) - first_column();
+        }
+        int greatest = __reduce_max_sync(~0u, begins[1]);
+#pragma unroll
+        for (int i = 0; i < count; i++) {
+            if (i % 16 == 0 && column_of(i) >= greatest)
+                break;
+            tile.x[i] = column_of(i) >= begins[i / 2 % 2] ? tile.x[i] : -INFINITY;
+        }
+    }
+
+    /* Of this thread's scores; the running maximum may stand in for a lower one. */
+    template <bool masked> QG_METHOD void find_largest(const Scores &scores, const float (&x)[count])
     {
         if constexpr (S::integer_scores) {
 #pragma unroll
@@ -179,14 +201,37 @@ template <class S> struct Softmax {
         }
     }
 
-    template <bool masked>
-    QG_METHOD void begin_tile(float (&top)[2], const float (&slope)[2], float (&bias)[2])
+    QG_METHOD float advance_maximum(int h, float slope)
     {
         const qg_kernel_plan plan = folded_plan<S>(job);
-        may_overflow = false;
+        qg_tile_step step = qg_begin_tile(&plan, maximum[h], top[h], slope);
+        maximum[h] = step.maximum, rescale[h] = step.rescale, weight[h] = step.weight;
+#pragma unroll
+        for (float &sum : sums[h])
+            sum *= qg_fuses_sum_rescale(&plan) ? 1 : step.rescale;
+        return step.bias;
+    }
+
+    /* Masks the scores and finds each row's bias. Integer scores have no -Inf, so their plain tiles are
+     * compiled apart, without `masked`. */
+    template <bool masked> QG_METHOD void measure(const Task &task, const Scores &scores, Tile<S> &tile)
+    {
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            tile.x[i] = (float)scores[i];
+        if (masked && !tile.plain) {
+            if (tile.index < task.plain_begin)
+                hide_earlier_keys(tile);
+            if (S::style == QG_STYLE_SAGE2 && tile.index >= task.plain_end)
+                decode_if_last(tile);
+            if (tile.index >= task.plain_end)
+                hide_later_keys(tile);
+        }
+        find_largest<masked>(scores, tile.x);
 #pragma unroll
         for (int h = 0; h < 2; h++)
-            top[h] = qg_comparable(plan.max_domain, plan.offset, top[h], {slope[h], 1, 0});
+            top[h] = qg_comparable(folded_plan<S>(job).max_domain, job.plan.kernel.offset, top[h],
+                                   {tile.slope[h], 1, 0});
 #pragma unroll
         for (int lanes = 1; lanes < 4; lanes *= 2) {
             float upper = from_lane_xor(top[0], lanes), lower = from_lane_xor(top[1], lanes);
@@ -194,111 +239,94 @@ template <class S> struct Softmax {
         }
 #pragma unroll
         for (int h = 0; h < 2; h++) {
-            qg_tile_step step = qg_begin_tile(&plan, maximum[h], top[h], slope[h]);
-            maximum[h] = step.maximum, rescale[h] = step.rescale, weight[h] = step.weight;
-            bias[h] = masked && step.maximum == -INFINITY ? 0 : step.bias;
-#pragma unroll
-            for (float &sum : sums[h])
-                sum *= S::style == QG_STYLE_FA3 || S::own_e4m3 ? 1 : step.rescale; /* those do it later */
-            may_overflow |= S::own_e4m3 && fabsf(bias[h]) > 4096;
+            float bias = S::relative ? top[h] : advance_maximum(h, tile.slope[h]);
+            tile.bias[h] = masked && bias == -INFINITY ? 0 : bias;
         }
     }
 
-    /* 16 keys from value `first` on. */
-    QG_METHOD void exponentiate(int first, const float (&slope)[2], const float (&bias)[2],
-                                const bool (&cubic)[2], float (&x)[count])
+    QG_METHOD void exponentiate(Tile<S> &tile)
     {
+        const qg_kernel_plan plan = folded_plan<S>(job);
+        bool cubic[2];
 #pragma unroll
-        for (int i = first; i < first + 8; i++) {
+        for (int h = 0; h < 2; h++)
+            cubic[h] = S::style == QG_STYLE_FA4 &&
+                       qg_takes_cubic(&job.problem, &plan, query_of(h), first_key_of(tile.index));
+        float *x = tile.x;
+#pragma unroll
+        for (int i = 0; i < count; i++) {
             int h = i / 2 % 2;
-            if (S::own_e4m3) {
-                x[i] = fmaf(x[i], QG_E4M3_STEPS * slope[h], qg_linear_addend(bias[h]));
-                continue;
-            }
-            float logit = fmaf(x[i], slope[h], -bias[h]);
+            float logit = fmaf(x[i], tile.slope[h], -tile.bias[h]);
             x[i] = qg_ex2_approx(logit);
-            if (S::style == QG_STYLE_FA4) {
-                bool takes_cubic = cubic[h] & qg_is_cubic_column(&job.plan, column_of(i) | first_column());
-                x[i] = qg_choose(takes_cubic, qg_ex2_cubic(logit), x[i]);
-            }
+            if (S::style == QG_STYLE_FA4)
+                x[i] = qg_choose(cubic[h] & qg_is_cubic_column(&job.plan, column_of(i) | first_column()),
+                                 qg_ex2_cubic(logit), x[i]);
             if (S::style == QG_STYLE_FA3 && i == 2 * h)
                 sums[h][0] = fmaf(sums[h][0], rescale[h], x[i]);
             else if (S::style == QG_STYLE_FA3 || S::style == QG_STYLE_FA4)
                 sums[h][i % partials] += x[i];
+            else if (S::style == QG_STYLE_SAGE2 && i % 8 == 2 * h + 5)
+                sums[h][0] += x[i - 5] + x[i - 4] + x[i - 1] + x[i];
         }
-#pragma unroll
-        for (int h = 0, i = first; h < 2 && S::style == QG_STYLE_SAGE2; h++, i += 2)
-            sums[h][0] += x[i] + x[i + 1] + x[i + 4] + x[i + 5];
     }
 
     /* An 8-bit word takes keys from two runs of 8. V's blocks are stored in the same order, so nothing is
      * shuffled. */
-    QG_METHOD void round_weights(const float (&x)[count], uint32_t (&p)[words])
+    template <qg_held held> QG_DEVICE void pack_weights(const float (&x)[count], uint32_t (&p)[words])
     {
-        uint32_t totals[2] = {};
 #pragma unroll
         for (int w = 0; w < words; w++) {
             if constexpr (S::p_bytes == 2) {
-                p[w] = pack<S::p>(x[2 * w], x[2 * w + 1]);
+                p[w] = pack<held>(x[2 * w], x[2 * w + 1]);
             } else {
                 const float *from = x + w / 2 * 8 + w % 2 * 2;
-                p[w] = pack < S::own_e4m3 ? QG_HELD_UINT8 : S::p > (from[0], from[1], from[4], from[5]);
-                totals[w % 2] = __dp4a(p[w], 0x01010101u, totals[w % 2]);
+                p[w] = pack<held>(from[0], from[1], from[4], from[5]);
             }
         }
-#pragma unroll
-        for (int h = 0; h < 2 && S::own_int8; h++)
-            sums[h][0] = qg_add_tile(sums[h][0], 1, (float)(int32_t)totals[h], weight[h]);
     }
 
-    /* From a tile's scores to P. It writes `p` only after it has called `await_p`. Integer scores have no
-     * -Inf, so their plain tiles are compiled apart, without `masked`. */
-    template <bool masked, class Await>
-    QG_METHOD void weigh(const Task &task, int tile, float k_decode, const Score (&scores)[count],
-                         uint32_t (&p)[words], Await await_p)
+    /* qg_linear_weight(). Only a huge bias is rounded so coarsely that a code can pass the last. */
+    QG_DEVICE void weigh_linearly(Tile<S> &tile, uint32_t (&p)[words])
     {
-        const qg_kernel_plan plan = folded_plan<S>(job);
-        float x[count], slope[2], top[2], bias[2];
-        bool cubic[2];
+        bool coarse = __any_sync(~0u, fmaxf(fabsf(tile.bias[0]), fabsf(tile.bias[1])) > 4096);
 #pragma unroll
         for (int i = 0; i < count; i++)
-            x[i] = (float)scores[i];
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            slope[h] = slope_of(h, k_decode);
-            cubic[h] = S::style == QG_STYLE_FA4 &&
-                       qg_takes_cubic(&job.problem, &plan, query_of(h), first_key_of(tile));
-        }
-        if (masked) {
-            treat_edges(task, tile, k_decode, x, slope);
-            hide_keys(task, tile, x);
-        }
-        find_largest<masked>(scores, x, top);
-        begin_tile<masked>(top, slope, bias);
-#pragma unroll
-        for (int key = 0; key < S::keys; key += 16) {
-            if (key == S::overlap)
-                await_p();
-            exponentiate(key / 2, slope, bias, cubic, x);
-#pragma unroll
-            for (int i = 0; i < 8 && key < S::overlap;
-                 i++) /* or the compiler would sink these below the wait */
-                asm volatile("" : "+f"(x[key / 2 + i]));
-        }
-        if (S::overlap == S::keys)
-            await_p();
-        round_weights(x, p);
-    }
-
-    /* What linear codes need only when a maximum has moved, or `may_overflow`. */
-    QG_METHOD void rescale_and_saturate(uint32_t (&p)[words])
-    {
-        sums[0][0] *= rescale[0], sums[1][0] *= rescale[1];
-        if (__any_sync(~0u, may_overflow)) {
+            tile.x[i] = fmaf(tile.x[i], QG_E4M3_STEPS * tile.slope[i / 2 % 2],
+                             qg_linear_addend(tile.bias[i / 2 % 2]));
+        pack_weights<QG_HELD_UINT8>(tile.x, p);
+        if (coarse) {
 #pragma unroll
             for (uint32_t &word : p)
                 word = __vminu4(word, QG_E4M3_MAX_CODE * 0x01010101u);
         }
+    }
+
+    QG_METHOD void weigh(Tile<S> &tile, uint32_t (&p)[words])
+    {
+        if (S::own_e4m3)
+            return weigh_linearly(tile, p);
+        exponentiate(tile);
+        pack_weights<S::p>(tile.x, p);
+        code_sums[0] = code_sums[1] = 0;
+#pragma unroll
+        for (int w = 0; w < words && S::own_int8; w++)
+            code_sums[w % 2] = __dp4a(p[w], 0x01010101u, code_sums[w % 2]);
+    }
+
+    /* A P that is relative to its own tile does not wait for the running maximum. This catches up. */
+    QG_METHOD void place_relative_tile()
+    {
+#pragma unroll
+        for (int h = 0; h < 2; h++) {
+            advance_maximum(h, 1);
+            if (S::own_int8)
+                add_to_sum(h, (float)(int32_t)code_sums[h]);
+        }
+    }
+
+    QG_METHOD void add_to_sum(int h, float of_tile)
+    {
+        sums[h][0] = qg_add_tile(sums[h][0], 1, of_tile, weight[h]);
     }
 
     QG_METHOD qg_row_state finish(int h, float k_decode) const

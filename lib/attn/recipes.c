@@ -13,6 +13,12 @@ static const qg_tile_table vllm_tiles = {
     {{128, 128, 192, 160, 128}, {128, 128, 192, 160, 128}, {128, 128, 192, 160, 64}}};
 static const qg_tile_table lite_int8_tiles = {
     {192, 192, 192, 128, 128}, {{192, 128, 128, 80, 80}, {128, 128, 128, 80, 80}, {128, 128, 128, 80, 80}}};
+static const qg_tile_table own_e4m3_tiles = {
+    {192, 128, 128, 128, 128},
+    {{192, 256, 256, 128, 128}, {192, 256, 256, 128, 128}, {192, 256, 256, 128, 128}}};
+static const qg_tile_table own_int8_tiles = {
+    {192, 192, 192, 128, 128},
+    {{192, 128, 128, 128, 128}, {192, 128, 128, 128, 128}, {192, 128, 128, 128, 128}}};
 
 #define ALL_IN(format, sharing)                                                                              \
     .q = {.held = (format), sharing}, .k = {.held = (format), sharing}, .v = {.held = (format), sharing},    \
@@ -151,15 +157,13 @@ static const qg_recipe_row recipes[] = {
      "ours: rotated INT8 Q, K and V, and uint8 P against each tile's maximum",
      "h100",
      0,
-     NULL,
+     &own_int8_tiles,
      {
          QG_BF16,
          .q = {.held = QG_HELD_INT8, QG_SHARE_TOKEN, QG_RULE_MULTIPLY, QG_SMOOTH_NONE, true},
          .k = {.held = QG_HELD_INT8, QG_SHARE_THREAD, QG_RULE_MULTIPLY, QG_SMOOTH_F32, true},
          .v = {.held = QG_HELD_INT8, QG_SHARE_CHANNEL, QG_RULE_MULTIPLY, QG_SMOOTH_NONE, true},
          .p = QG_HELD_UINT8,
-         .tile_queries = 128,
-         .tile_keys = 128,
          .first_to_last = true,
          .max_domain = QG_MAX_OF_LOGITS,
          .offset = QG_LOG2_255,
@@ -174,15 +178,13 @@ static const qg_recipe_row recipes[] = {
      "ours: rotated e4m3 Q and K, e4m3 P straight from the logits, and each tile added in float32",
      "h100",
      0,
-     NULL,
+     &own_e4m3_tiles,
      {
          QG_BF16,
          .q = {.held = QG_HELD_E4M3, QG_SHARE_TOKEN, QG_RULE_MULTIPLY, QG_SMOOTH_NONE, true},
          .k = {.held = QG_HELD_E4M3, QG_SHARE_HEAD, QG_RULE_MULTIPLY, QG_SMOOTH_F32, true},
          .v = {.held = QG_HELD_E4M3, QG_SHARE_HEAD, QG_RULE_MULTIPLY},
          .p = QG_HELD_E4M3,
-         .tile_queries = 128,
-         .tile_keys = 128,
          .first_to_last = true,
          .max_domain = QG_MAX_OF_LOGITS,
          .offset = QG_LOG2_448,

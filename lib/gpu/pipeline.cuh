@@ -19,6 +19,14 @@ QG_DEVICE uint32_t qg_shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
+/* True in one thread of the warp, all of which must call it. */
+QG_DEVICE bool qg_elect_one()
+{
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
 /* A phase of the barrier ends after this many arrivals, and all the bytes that they announced. */
 QG_DEVICE void qg_mbarrier_init(uint32_t barrier, uint32_t arrivals)
 {
@@ -78,6 +86,17 @@ QG_DEVICE void qg_tma_load(uint32_t to, const qg_tensor_map *map, uint32_t barri
                  : "memory");
 }
 
+/* The same, to the same addresses in both blocks of a cluster of two. */
+QG_DEVICE void qg_tma_load_to_pair(uint32_t to, const qg_tensor_map *map, uint32_t barrier, int x, int y,
+                                   int z, int w)
+{
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w), "h"((uint16_t)3)
+        : "memory");
+}
+
 /* Brings the same box into the L2 cache. */
 QG_DEVICE void qg_tma_prefetch(const qg_tensor_map *map, int x, int y, int z, int w)
 {
@@ -92,6 +111,29 @@ QG_DEVICE void qg_bulk_load(uint32_t to, const void *from, uint32_t bytes, uint3
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
         "l"(from), "r"(bytes), "r"(barrier)
         : "memory");
+}
+
+QG_DEVICE void qg_bulk_load_to_pair(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier)
+{
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], "
+                 "[%1], %2, [%3], %4;" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier), "h"((uint16_t)3)
+                 : "memory");
+}
+
+/* Arrives at the barrier with this address in another block of the cluster. */
+QG_DEVICE void qg_mbarrier_arrive_in(uint32_t block, uint32_t barrier)
+{
+    asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %1, %0; "
+                 "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(block),
+                 "r"(barrier)
+                 : "memory");
+}
+
+/* __syncthreads() for a whole cluster; a kernel launched without one is a cluster of one block. */
+QG_DEVICE void qg_cluster_sync()
+{
+    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 /* Named barriers 1 to 15 join `threads` threads, of which those that only arrive do not wait. */

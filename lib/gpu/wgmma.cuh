@@ -79,7 +79,8 @@ template <class Word, int count> QG_DEVICE void qg_pin(Word (&values)[count])
 #define QG_TEXT_80 QG_TEXT_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
 #define QG_TEXT_96 QG_TEXT_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define QG_TEXT_128 QG_TEXT_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define QG_TEXT_160 QG_TEXT_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define QG_TEXT_144 QG_TEXT_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define QG_TEXT_160 QG_TEXT_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
 #define QG_TEXT_176 QG_TEXT_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define QG_TEXT_192 QG_TEXT_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
 #define QG_TEXT_224 QG_TEXT_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
@@ -90,7 +91,8 @@ template <class Word, int count> QG_DEVICE void qg_pin(Word (&values)[count])
 #define QG_SUMS_80(c) QG_SUMS_64(c), QG_EIGHT(c, 32)
 #define QG_SUMS_96(c) QG_SUMS_80(c), QG_EIGHT(c, 40)
 #define QG_SUMS_128(c) QG_SUMS_96(c), QG_EIGHT(c, 48), QG_EIGHT(c, 56)
-#define QG_SUMS_160(c) QG_SUMS_128(c), QG_EIGHT(c, 64), QG_EIGHT(c, 72)
+#define QG_SUMS_144(c) QG_SUMS_128(c), QG_EIGHT(c, 64)
+#define QG_SUMS_160(c) QG_SUMS_144(c), QG_EIGHT(c, 72)
 #define QG_SUMS_176(c) QG_SUMS_160(c), QG_EIGHT(c, 80)
 #define QG_SUMS_192(c) QG_SUMS_176(c), QG_EIGHT(c, 88)
 #define QG_SUMS_224(c) QG_SUMS_192(c), QG_EIGHT(c, 96), QG_EIGHT(c, 104)
@@ -123,6 +125,7 @@ QG_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
 QG_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
 QG_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)
 QG_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
+QG_WGMMA(144, 72, 73, 74, 75, 76, 77, 78, 79)
 QG_WGMMA(160, 80, 81, 82, 83, 84, 85, 86, 87)
 QG_WGMMA(176, 88, 89, 90, 91, 92, 93, 94, 95)
 QG_WGMMA(192, 96, 97, 98, 99, 100, 101, 102, 103)

@@ -13,8 +13,10 @@ static const attention_setting decoding = {"decoding",    3,      4, 1, 1, 777, 
 static const attention_setting sampled = {
     "sampled", 1, 2, 1, 900, 600, {.causal = true, .rows = 201}, OUTLIER_INPUTS, QG_F32};
 static const attention_setting one_key = {"one key", 1, 1, 1, 5, 1, {0}, NORMAL_INPUTS, QG_F64};
-static const attention_setting many_tasks = {"many tasks",  3,      30, 6, 700, 700, {.causal = true},
+static const attention_setting many_tasks = {"many tasks",  3,      24, 6, 600, 600, {.causal = true},
                                              NORMAL_INPUTS, QG_BF16};
+static const attention_setting many_pairs = {"many pairs", 2, 40, 20, 500, 300, {0}, NORMAL_INPUTS, QG_BF16};
+static const attention_setting odd_pairs = {"odd pairs", 1, 1, 1, 24700, 40, {0}, NORMAL_INPUTS, QG_BF16};
 static const attention_setting long_keys = {"long", 1, 2, 1, 100, 16403, {0}, SHIFTED_INPUTS, QG_BF16};
 static const attention_setting extreme_settings[] = {
     {"zero Q", 1, 1, 1, 9, 140, {.causal = true}, ZERO_Q, QG_BF16},
@@ -30,8 +32,10 @@ static const size_t dims[] = {64, 128, 256, 24, 90, 160};
  * NaNs are all alike. */
 static size_t count_differences(const qg_tensor *got, const qg_tensor *expected, double tolerance)
 {
-    size_t differences = 0;
-    for (size_t i = 0; i < qg_count(&expected->shape); i++) {
+    size_t differences = 0, count = qg_count(&expected->shape);
+    if (memcmp(got->data, expected->data, count * qg_type_size(got->type)) == 0)
+        return 0;
+    for (size_t i = 0; i < count; i++) {
         double a = value_at(got, i), b = value_at(expected, i);
         differences += qg_double_bits(a) != qg_double_bits(b) && !(isnan(a) && isnan(b)) &&
                        !(fabs(a - b) < tolerance * fmax(1, fabs(b)));
@@ -154,6 +158,9 @@ static void kernels_take_many_tasks_and_long_rows(void **state)
         failures +=
             failures_of(*state, (attention_case){recipes[r], "h100", dims[r % 2], &many_tasks, 40}, true);
         failures += failures_of(*state, (attention_case){recipes[r], "h100", 128, &long_keys, 41}, true);
+        failures +=
+            failures_of(*state, (attention_case){recipes[r], "h100", dims[1 - r % 2], &many_pairs, 42}, true);
+        failures += failures_of(*state, (attention_case){recipes[r], "h100", 64, &odd_pairs, 43}, true);
     }
     assert_int_equal(failures, 0);
 }

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-const attention_setting plain_setting = {"plain", 1, 1, 1, 33, 470, {0}, NORMAL_INPUTS, QG_BF16};
+const attention_setting plain_setting = {"plain", 1, 2, 1, 19, 470, {0}, NORMAL_INPUTS, QG_BF16};
 const attention_setting causal_setting = {"causal",       1,      2, 1, 70, 290, {.causal = true},
                                           OUTLIER_INPUTS, QG_BF16};
 const attention_setting window_setting = {
