@@ -1,9 +1,12 @@
 /* What every binary shares. A binary is experiments/NAME.c, and its main is:
  *
  *     size_t tokens = 1024;
- *     const option options[] = {{"tokens", "N", "keys for each head (default 1024)", .number = &tokens},
- * {0}}; run_start(&(program){.summary = "...", .options = options, .takes = TAKES_PLOT}, argc, argv); table
- * results = {0}; progress_begin(cases); for (each case) { progress_step(name, 1);
+ *     const option options[] = {{"tokens", "N", "keys (default 1024)", .number = &tokens}, {0}};
+ *     run_start(&(program){.summary = "...", .options = options, .takes = TAKES_PLOT}, argc, argv);
+ *     table results = {0};
+ *     progress_begin(cases);
+ *     for (each case) {
+ *         progress_step(name, 1);
  *         check(qg_something(run.context, ...));
  *         table_row(&results);
  *         table_metrics(&results, &metrics);
