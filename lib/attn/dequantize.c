@@ -31,7 +31,7 @@ static void dequantize_chunk(const qg_attention_operand *operand, bool keeps_fir
                              const qg_tensor *output)
 {
     alignas(64) float values[CHUNK_TOKENS * QG_MAX_HEAD_DIM],
-        block_scales[CHUNK_TOKENS * QG_MAX_HEAD_DIM / 16];
+        block_scales[CHUNK_TOKENS * QG_MAX_HEAD_DIM / QG_NARROWEST_BLOCK];
     qg_encode_tokens(operand, run, true, values, block_scales);
     for (size_t i = 0; i < run.count; i++) {
         size_t token = run.first + i;

@@ -42,7 +42,7 @@ QG_CLONES static void round_to_codec(qg_codec codec, size_t count, float *values
         values[i] = qg_round_held(QG_HELD_E4M3, &codec, values[i]);
 }
 
-void qg_round_values(qg_held held, size_t count, float *values)
+static void round_values(qg_held held, size_t count, float *values)
 {
     if (held == QG_HELD_BF16)
         round_to_type(QG_BF16, count, values);
@@ -289,7 +289,7 @@ void qg_encode_tokens(const qg_attention_operand *operand, qg_token_run run, boo
     if (operand->scales)
         scale_tokens(operand, run, values);
     if (!qg_format_of(held).block)
-        qg_round_values(held, run.count * operand->pitch, values);
+        round_values(held, run.count * operand->pitch, values);
     else if (operand->role == QG_VALUES)
         qg_encode_columns(held, false, expand, run.count, operand->pitch, values, block_scales);
     else

@@ -18,7 +18,7 @@ QG_INLINE int32_t qg_truncated_square(int32_t x)
            (x >> 15 & -(x >> 3 & 1)) + (x >> 16 & x >> 2 & 1);
 }
 
-enum { QG_EX2_PIECES = 64 };
+enum { QG_EX2_PIECES = 64, QG_EX2_NUDGE = 6114 };
 
 /* Each parabola's constant term. */
 QG_INLINE const int32_t *qg_ex2_constants(void)
@@ -56,28 +56,6 @@ QG_INLINE int32_t qg_ex2_fixed(float x)
     return qg_select(qg_bits(x) < 0, -fixed - ((fixed & 0x7FFFFF) != 0), fixed);
 }
 
-QG_INLINE int32_t qg_ex2_piece(int32_t fixed)
-{
-    return fixed >> 17 & (QG_EX2_PIECES - 1);
-}
-
-QG_INLINE int32_t qg_ex2_offset(int32_t fixed)
-{
-    return fixed & 0x1FFFF;
-}
-
-/* The rest, given the piece's table entries and the offset's square, which a vector loop finds in its own
- * way. */
-QG_INLINE float qg_ex2_evaluate(float x, int32_t fixed, int32_t constant, int32_t slopes, int32_t square)
-{
-    int32_t offset = qg_ex2_offset(fixed);
-    /* In units of 2^-15 of the last place. Whole places are added apart, so that this fits 32 bits. */
-    int32_t small =
-        (constant & 3) * 8192 + 6114 + ((slopes >> 10) - 32768) * offset + (slopes & 1023) * square;
-    int32_t power = (fixed & ~0x7FFFFF) + qg_bits(1.0f) + (constant >> 2) + offset + (small >> 15);
-    return qg_float(qg_select(x != x, INT32_MAX, qg_select(power < 1 << 23, 0, power)));
-}
-
 /* Within 2 ulps of 2^x. Results below 2^-126 are 0. */
 QG_INLINE float qg_ex2_approx(float x)
 {
@@ -86,9 +64,13 @@ QG_INLINE float qg_ex2_approx(float x)
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
     return power;
 #else
-    int32_t fixed = qg_ex2_fixed(x), piece = qg_ex2_piece(fixed);
-    return qg_ex2_evaluate(x, fixed, qg_ex2_constants()[piece], qg_ex2_slopes()[piece],
-                           qg_truncated_square(qg_ex2_offset(fixed)));
+    int32_t fixed = qg_ex2_fixed(x), piece = fixed >> 17 & (QG_EX2_PIECES - 1), offset = fixed & 0x1FFFF;
+    int32_t constant = qg_ex2_constants()[piece], slopes = qg_ex2_slopes()[piece];
+    /* In units of 2^-15 of the last place. Whole places are added apart, so that this fits 32 bits. */
+    int32_t small = (constant & 3) * 8192 + QG_EX2_NUDGE + ((slopes >> 10) - 32768) * offset +
+                    (slopes & 1023) * qg_truncated_square(offset);
+    int32_t power = (fixed & ~0x7FFFFF) + qg_bits(1.0f) + (constant >> 2) + offset + (small >> 15);
+    return qg_float(qg_select(x != x, INT32_MAX, qg_select(power < 1 << 23, 0, power)));
 #endif
 }
 

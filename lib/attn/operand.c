@@ -4,7 +4,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
-enum { CHUNK_TOKENS = 32, WIDEST_BLOCK = 32 };
+enum { CHUNK_TOKENS = 32 };
 
 typedef struct {
     alignas(64) float values[CHUNK_TOKENS * QG_MAX_HEAD_DIM];
@@ -156,7 +156,7 @@ qg_attention_operand qg_describe_operand(const qg_attention_problem *problem, co
         .dim = problem->dim,
         .tile = is_q ? kernel->tile_queries : kernel->tile_keys,
         .width = width,
-        .pitch = qg_round_up(width, WIDEST_BLOCK),
+        .pitch = qg_round_up(width, QG_WIDEST_BLOCK),
         .log2_scale = plan->log2_scale,
     };
     for (size_t channel = 0; channel < width && plans[role]->rotated; channel++)

@@ -6,6 +6,9 @@
 #include "attn/device.h"
 #include "attn/scaling.h"
 
+/* Of the block formats. */
+enum { QG_NARROWEST_BLOCK = 16, QG_WIDEST_BLOCK = 32 };
+
 typedef struct {
     const qg_tensor *tensor;
     qg_role role;
@@ -59,9 +62,6 @@ void qg_encode_tokens(const qg_attention_operand *operand, qg_token_run run, boo
 /* Rounds values[depth][pitch] to a block format, with blocks along the depth, as V and P have them. */
 void qg_encode_columns(qg_held held, bool is_weights, bool expand, size_t depth, size_t pitch, float *values,
                        float *block_scales);
-
-/* Rounds to a format in place, without scaling. */
-void qg_round_values(qg_held held, size_t count, float *values);
 
 /* Undoes the rotation and smoothing of one token's decoded values. */
 void qg_restore_token(const qg_attention_operand *operand, size_t batch, size_t head, size_t token,

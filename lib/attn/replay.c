@@ -6,15 +6,16 @@
 #include <omp.h>
 #include <stdlib.h>
 
-enum { MOST_ROWS = 16 * QG_LANES, NARROWEST_BLOCK = 16 };
+enum { MOST_ROWS = 32 * QG_LANES };
 
 /* One thread's. */
 typedef struct {
     qg_query_block *blocks;
     qg_panel *keys, *values, *weights, *ones;
     float *memory; /* of all that follows */
-    float *tokens, *plain_keys, *key_decodes, *block_scales, *turned_scales;
+    float *tokens, *plain_keys, *key_decodes, *mean_scores, *block_scales, *turned_scales;
     qg_lanes *scores, *products; /* with room for doubles */
+    const float *scored_mean;    /* the mean of Q that mean_scores are of, or NULL */
     qg_weight_counts counts;
 } workspace;
 
@@ -35,12 +36,13 @@ static qg_status create_workspace(qg_context *context, const qg_replay *replay, 
                                   workspace *work)
 {
     const qg_attention_plan *plan = replay->plan;
-    size_t keys = plan->kernel.tile_keys, width = plan->value_width, depth = plan->score_depth;
+    size_t keys = qg_min_size(plan->kernel.tile_keys, qg_round_up(replay->problem->keys, QG_WIDEST_BLOCK));
+    size_t width = plan->value_width, depth = plan->score_depth;
     size_t pitch = qg_max_size(replay->operands[QG_KEYS].pitch, replay->operands[QG_VALUES].pitch);
     size_t tokens = qg_max_size(keys, QG_LANES) * pitch;
-    size_t scales = qg_max_size(keys, QG_LANES) * qg_max_size(pitch, QG_LANES) / NARROWEST_BLOCK;
+    size_t scales = qg_max_size(keys, QG_LANES) * qg_max_size(pitch, QG_LANES) / QG_NARROWEST_BLOCK;
     scales = qg_round_up(scales, QG_LANES);
-    size_t total = 2 * tokens + keys + 2 * scales + (2 * keys + (2 + blocks) * width) * QG_LANES;
+    size_t total = 2 * tokens + 2 * keys + 2 * scales + (2 * keys + (2 + blocks) * width) * QG_LANES;
     work->blocks = qg_allocate(context, blocks, sizeof *work->blocks);
     if (!work->blocks)
         return QG_OUT_OF_MEMORY;
@@ -51,6 +53,7 @@ static qg_status create_workspace(qg_context *context, const qg_replay *replay, 
     work->tokens = take(&memory, tokens);
     work->plain_keys = take(&memory, tokens);
     work->key_decodes = take(&memory, keys);
+    work->mean_scores = take(&memory, keys);
     work->block_scales = take(&memory, scales);
     work->turned_scales = take(&memory, scales);
     work->scores = (qg_lanes *)take(&memory, 2 * keys * QG_LANES);
@@ -98,6 +101,7 @@ static void encode_keys(const qg_replay *replay, qg_token_run tile, workspace *w
     if (replay->operands[QG_QUERIES].means) {
         qg_load_tokens(k, tile, work->plain_keys);
         qg_smooth_tokens(k, tile, work->plain_keys);
+        work->scored_mean = NULL;
     }
 }
 
@@ -145,26 +149,43 @@ QG_CLONES static void store_scores(qg_type type, float scale, size_t count, floa
         scores[i] = qg_stored_score(QG_FP16, scores[i], scale);
 }
 
+/* Neighbouring blocks mostly have the same mean, so the last one's scores are kept. */
+QG_CLONES static void find_mean_scores(const qg_replay *replay, size_t keys, const float *mean,
+                                       workspace *work)
+{
+    const qg_attention_operand *k = &replay->operands[QG_KEYS];
+    for (size_t key = 0; key < keys && mean != work->scored_mean; key++)
+        work->mean_scores[key] =
+            qg_mean_score(&replay->plan->kernel, mean, work->plain_keys + key * k->pitch, k->dim);
+    work->scored_mean = mean;
+}
+
+/* To the rows that have this mean. Unless `scaled`, a constant, no lane needs a division. */
+QG_INLINE void add_scores_of_mean(bool scaled, const qg_query_block *block, size_t mean, size_t keys,
+                                  float fold, const workspace *work)
+{
+    for (size_t key = 0; key < keys; key++) {
+        float *scores = work->scores[key], mean_score = work->mean_scores[key];
+        float key_decode = work->key_decodes[key];
+#pragma omp simd
+        for (size_t lane = 0; lane < QG_LANES; lane++) {
+            float decode = scaled ? block->lanes.decode[lane] * key_decode : 1, score = scores[lane];
+            float sum = qg_add_mean_score(score, mean_score, decode, fold);
+            scores[lane] = block->mean_of[lane] == (int32_t)mean ? sum : score;
+        }
+    }
+}
+
 QG_CLONES static void add_mean_scores(const qg_replay *replay, size_t keys, const qg_query_block *block,
                                       workspace *work)
 {
-    const qg_attention_plan *plan = replay->plan;
-    size_t pitch = replay->operands[QG_KEYS].pitch;
-    float fold = plan->log2_scale / qg_softmax_factor(plan);
-    for (size_t key = 0; key < keys; key++) {
-        alignas(64) qg_lanes mean_scores = {0};
-        for (size_t i = 0; i < block->mean_count; i++) {
-            float score = qg_mean_score(&plan->kernel, block->means[i], work->plain_keys + key * pitch,
-                                        replay->problem->dim);
-#pragma omp simd
-            for (size_t lane = 0; lane < QG_LANES; lane++)
-                mean_scores[lane] = qg_choose(block->mean_of[lane] == (int32_t)i, score, mean_scores[lane]);
-        }
-        float *scores = work->scores[key], key_decode = work->key_decodes[key];
-#pragma omp simd
-        for (size_t lane = 0; lane < QG_LANES; lane++)
-            scores[lane] = qg_add_mean_score(scores[lane], mean_scores[lane],
-                                             block->lanes.decode[lane] * key_decode, fold);
+    float fold = replay->plan->log2_scale / qg_softmax_factor(replay->plan);
+    for (size_t i = 0; i < block->mean_count; i++) {
+        find_mean_scores(replay, keys, block->means[i], work);
+        if (replay->operands[QG_QUERIES].scales || replay->operands[QG_KEYS].scales)
+            add_scores_of_mean(true, block, i, keys, fold, work);
+        else
+            add_scores_of_mean(false, block, i, keys, fold, work);
     }
 }
 

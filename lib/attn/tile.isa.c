@@ -1,7 +1,7 @@
 #include "attn/tile.h"
 
+#include "attn/ex2_lanes.h"
 #include "attn/operand.h"
-#include "realquant/lanes.h"
 
 #define FOR_EACH_LANE(lane) _Pragma("omp simd") for (size_t lane = 0; (lane) < QG_LANES; (lane)++)
 
@@ -74,57 +74,19 @@ static void begin_tile(const qg_tile *tile, const float *top, qg_query_lanes *la
     }
 }
 
-/* Compilers turn a loop over a table into scalar loads. */
-QG_INLINE i32s look_up(const int32_t table[QG_EX2_PIECES], i32s pieces)
-{
-#if defined(__AVX512VNNI__)
-    const x86_integers *quarters = (const x86_integers *)table, index = (x86_integers)pieces;
-    __m512i low =
-        _mm512_permutex2var_epi32(_mm512_loadu_si512(quarters), index, _mm512_loadu_si512(quarters + 1));
-    __m512i high =
-        _mm512_permutex2var_epi32(_mm512_loadu_si512(quarters + 2), index, _mm512_loadu_si512(quarters + 3));
-    return (i32s)_mm512_mask_blend_epi32(_mm512_test_epi32_mask(index, _mm512_set1_epi32(32)), low, high);
-#elif defined(__AVX2__)
-    return (i32s)_mm256_i32gather_epi32(table, (x86_integers)pieces, 4);
-#else
-    return (i32s){table[pieces[0]], table[pieces[1]], table[pieces[2]], table[pieces[3]]};
-#endif
-}
-
-/* qg_truncated_square() in half the instructions. Its seven partial products are shifts of the top 7 bits,
- * each chosen by one of the 7 bits below: multiplications spread both into bytes, and dot products add them.
- */
-QG_INLINE i32s truncated_squares(i32s x)
-{
-    i32s shifts = (x >> 10) * 0x204081 & 0x0F1F3F7F, choices = (i32s)((u32s)(x >> 2 & 127) * 0x8040201);
-    i32s sum = dot_quads((x >> 9) * (x >> 9) >> 1, shifts, choices >> 6 & 0x01010101);
-    return dot_quads(sum, shifts >> 4 & 0x010307, choices >> 2 & 0x010101);
-}
-
 QG_INLINE void exponentiate_key(features uses, const qg_tile *tile, size_t key, const qg_query_lanes *lanes,
-                                const float *bias)
+                                const float *bias, const ex2_table *table)
 {
     float *restrict weights = tile->scores[key];
     float factor = qg_softmax_factor(tile->plan), key_decode = tile->key_decodes[key];
     size_t position = tile->first_key + key;
     alignas(64) qg_lanes logits;
-    alignas(64) int32_t fixed[QG_LANES], pieces[QG_LANES], constants[QG_LANES], slopes[QG_LANES],
-        squares[QG_LANES];
     FOR_EACH_LANE (lane) {
         float logit = qg_logit(weights[lane], scale_of(uses, lanes, lane, key_decode, factor), -bias[lane]);
         logits[lane] = qg_choose(is_visible(uses, lanes, lane, position), logit, -INFINITY);
-        fixed[lane] = qg_ex2_fixed(logits[lane]);
-        pieces[lane] = qg_ex2_piece(fixed[lane]);
-        squares[lane] = qg_ex2_offset(fixed[lane]);
     }
-    for (size_t lane = 0; lane < QG_LANES; lane += FLOAT_LANES) {
-        *(i32s *)(constants + lane) = look_up(qg_ex2_constants(), *(i32s *)(pieces + lane));
-        *(i32s *)(slopes + lane) = look_up(qg_ex2_slopes(), *(i32s *)(pieces + lane));
-        *(i32s *)(squares + lane) = truncated_squares(*(i32s *)(squares + lane));
-    }
-    FOR_EACH_LANE (lane)
-        weights[lane] =
-            qg_ex2_evaluate(logits[lane], fixed[lane], constants[lane], slopes[lane], squares[lane]);
+    for (size_t lane = 0; lane < QG_LANES; lane += (size_t)EX2_VECTORS * FLOAT_LANES)
+        ex2_vectors(table, logits + lane, weights + lane);
     if (qg_is_cubic_column(tile->plan, key)) {
         FOR_EACH_LANE (lane)
             weights[lane] = qg_choose(lanes->takes_cubic[lane], qg_ex2_cubic(logits[lane]), weights[lane]);
@@ -152,11 +114,13 @@ QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *
     else
         find_top(uses, QG_MAX_OF_LOGITS, tile, lanes, top);
     begin_tile(tile, top, lanes, bias);
+    ex2_table table;
+    fill_ex2_table(&table);
     for (size_t key = 0; key < tile->keys; key++) {
         if (tile->plan->kernel.linear_exp2)
             weigh_key_linearly(uses, tile, key, lanes, bias);
         else
-            exponentiate_key(uses, tile, key, lanes, bias);
+            exponentiate_key(uses, tile, key, lanes, bias, &table);
     }
 }
 
@@ -200,39 +164,56 @@ static void sum_weights(const qg_tile *tile, size_t block, qg_query_lanes *lanes
     }
 }
 
-static size_t count_above(const float *weights, size_t count, float limit)
-{
-    int32_t above = 0;
-#pragma omp simd reduction(+ : above)
-    for (size_t i = 0; i < count; i++)
-        above += weights[i] > limit;
-    return (size_t)above;
-}
-
 /* Above this, the nearest value would have been beyond the format's largest. */
 static float saturation_limit(qg_held held)
 {
     static const float limits[QG_HELD_COUNT] = {
         [QG_HELD_FP16] = 65520, [QG_HELD_E4M3] = 464,     [QG_HELD_E5M2] = 61440,   [QG_HELD_INT8] = 127.5f,
         [QG_HELD_INT4] = 7.5f,  [QG_HELD_UINT8] = 255.5f, [QG_HELD_NVFP4] = 6 * 464};
-    return limits[held];
+    return limits[held] != 0 ? limits[held] : INFINITY;
+}
+
+typedef struct {
+    int32_t too_large, nonzero;
+} tally;
+
+/* `rounding` is a constant that stands for P's kind of format; with QG_HELD_F32, this only counts. */
+QG_INLINE tally round_and_count(qg_held rounding, const qg_tile *tile)
+{
+    qg_codec codec = qg_codec_of(tile->plan->kernel.p);
+    float limit = saturation_limit(tile->plan->kernel.p);
+    alignas(64) int32_t too_large[QG_LANES] = {0}, nonzero[QG_LANES] = {0};
+    for (qg_lanes *key = tile->scores, *end = key + tile->keys; key < end; key++) {
+        float *weights = *key;
+        FOR_EACH_LANE (lane) {
+            too_large[lane] += weights[lane] > limit;
+            weights[lane] = qg_round_held(rounding, &codec, weights[lane]);
+            nonzero[lane] += weights[lane] > 0;
+        }
+    }
+    tally counts = {0, 0};
+    for (size_t lane = 0; lane < QG_LANES; lane++) {
+        counts.too_large += too_large[lane];
+        counts.nonzero += nonzero[lane];
+    }
+    return counts;
 }
 
 static void round_weights(qg_tile *tile, size_t visible)
 {
-    const qg_attention_plan *plan = tile->plan;
-    qg_held held = plan->kernel.p;
-    float *weights = (float *)tile->scores, limit = saturation_limit(held);
-    size_t count = tile->keys * QG_LANES;
-    if (limit != 0)
-        tile->counts.saturated += count_above(weights, count, limit);
-    if (qg_format_of(held).block)
-        qg_encode_columns(held, true, plan->values.expanded, tile->keys, QG_LANES, weights,
-                          (float *)tile->block_scales);
-    else
-        qg_round_values(held, count, weights);
+    qg_held held = tile->plan->kernel.p;
+    bool has_blocks = qg_format_of(held).block;
+    tally counts = has_blocks || held == QG_HELD_F32 ? round_and_count(QG_HELD_F32, tile)
+                   : held == QG_HELD_BF16            ? round_and_count(QG_HELD_BF16, tile)
+                                                     : round_and_count(QG_HELD_E4M3, tile);
+    if (has_blocks) {
+        qg_encode_columns(held, true, tile->plan->values.expanded, tile->keys, QG_LANES,
+                          (float *)tile->scores, (float *)tile->block_scales);
+        counts.nonzero = round_and_count(QG_HELD_F32, tile).nonzero;
+    }
     tile->counts.visible += visible;
-    tile->counts.underflowed += visible - count_above(weights, count, 0);
+    tile->counts.saturated += (size_t)counts.too_large;
+    tile->counts.underflowed += visible - (size_t)counts.nonzero;
 }
 
 static void weigh(qg_tile *tile, qg_query_lanes *lanes)
