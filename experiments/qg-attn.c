@@ -142,7 +142,7 @@ static void compare(destination *to, attention_inputs *inputs)
             add_attention_places(&to->places, &result);
             show_attention_outcome(&result);
         }
-        warn_of_overflow(to->layer, &result);
+        warn_of_non_finite(to->layer, &result);
         qg_attention_report_free(&result.report);
         free(result.name);
     }

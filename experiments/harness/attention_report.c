@@ -96,13 +96,22 @@ void show_attention_outcome(const attention_outcome *result)
     table_free(&rows);
 }
 
-void warn_of_overflow(const char *layer, const attention_outcome *result)
+static size_t count_non_finite(const qg_tensor *tensor)
 {
+    qg_metrics metrics;
+    check(qg_measure(run.context, tensor, tensor, NULL, &metrics));
+    return metrics.non_finite;
+}
+
+void warn_of_non_finite(const char *layer, const attention_outcome *result)
+{
+    const attention_inputs *inputs = result->inputs;
     size_t real = result->report.metrics[QG_ATTENTION_REAL_VS_REFERENCE].non_finite;
     size_t fake = result->report.metrics[QG_ATTENTION_FAKE_VS_REFERENCE].non_finite;
     if (real + fake > 0)
-        warn(
-            "%s%s%s: the errors leave out %zu real and %zu fake outputs of %zu that overflowed to NaN or Inf",
-            layer ? layer : "", layer ? ", " : "", result->name, real, fake,
-            qg_count(&result->report.real.shape));
+        warn("%s%s%s: the errors leave out %zu real and %zu fake outputs of %zu for NaN or Inf (Q has %zu, K "
+             "%zu, V %zu)",
+             layer ? layer : "", layer ? ", " : "", result->name, real, fake,
+             qg_count(&result->report.real.shape), count_non_finite(&inputs->q), count_non_finite(&inputs->k),
+             count_non_finite(&inputs->v));
 }

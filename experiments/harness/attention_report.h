@@ -23,6 +23,6 @@ void add_attention_places(table *places, const attention_outcome *result);
 void dump_attention_outcome(qg_group *parent, const attention_outcome *result);
 
 /* Warns if outputs are NaN or Inf. `layer` may be NULL. */
-void warn_of_overflow(const char *layer, const attention_outcome *result);
+void warn_of_non_finite(const char *layer, const attention_outcome *result);
 
 #endif

@@ -36,9 +36,10 @@ typedef struct {
     size_t heads, positions, position_rows;
 } qg_attention_report;
 
-/* Compares reference, fake and real; NaN or Inf in an input is refused. A zeroed `reference` is computed;
- * pass it again with the same inputs and options and it is reused. Free it and the report whether or not the
- * call succeeded. A job too large for the machine's memory is refused before any work. */
+/* Compares reference, fake and real; outputs that are NaN or Inf are counted and left out. A zeroed
+ * `reference` is computed; pass it again with the same inputs and options and it is reused. Free it and the
+ * report whether or not the call succeeded. A job too large for the machine's memory is refused before any
+ * work. */
 QG_API qg_status qg_compare_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,
                                       const qg_tensor *v, const qg_recipe *recipe, qg_type fake_type,
                                       const qg_attention_options *options, qg_tensor *reference,

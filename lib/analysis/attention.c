@@ -51,19 +51,6 @@ static void relay_progress(void *user, size_t done, size_t total)
     bar->report(bar->user, bar->passes_done * total + done, 3 * total);
 }
 
-static qg_status require_finite(const study *job)
-{
-    const qg_tensor *inputs[] = {job->q, job->k, job->v};
-    for (size_t i = 0; i < QG_LENGTH(inputs); i++) {
-        qg_metrics metrics;
-        QG_TRY(qg_measure(job->context, inputs[i], inputs[i], NULL, &metrics));
-        if (metrics.non_finite)
-            return QG_FAIL(job->context, QG_BAD_DATA, "%c has NaN or Inf in %zu of its %zu values", "QKV"[i],
-                           metrics.non_finite, qg_count(&inputs[i]->shape));
-    }
-    return QG_OK;
-}
-
 static qg_status require_room(const study *job, qg_type fake_type)
 {
     double inputs = (double)qg_count(&job->q->shape) + 2 * (double)qg_count(&job->k->shape);
@@ -85,6 +72,7 @@ static qg_status run_exact_stage(const study *job, qg_attention_comparison stage
     if (stage < QG_STAGE_P) {
         kernel.p = QG_HELD_F32;
         kernel.cubic = QG_CUBIC_NEVER;
+        kernel.linear_exp2 = false;
     }
     qg_chip exact;
     qg_attention_plan plan;
@@ -152,7 +140,7 @@ static qg_status measure_places(const study *job, const qg_tensor *reference, qg
     if (!report->by_head)
         return QG_OUT_OF_MEMORY;
     report->by_head[0] = report->metrics[QG_ATTENTION_REAL_VS_REFERENCE];
-    if (rank > 2)
+    if (report->heads > 1)
         QG_TRY(qg_measure_slices(job->context, &report->real, reference, NULL,
                                  qg_head_axis(rank, job->options.layout), 1, report->by_head));
     return qg_measure_slices(job->context, &report->real, reference, NULL,
@@ -164,12 +152,10 @@ static qg_status compare(const study *job, qg_type fake_type, progress *bar, qg_
                          qg_attention_report *report)
 {
     qg_context *context = job->context;
-    if (reference->data) {
+    if (reference->data)
         QG_TRY(qg_check_output(context, reference, job->problem.out_shape, QG_HOST_MEMORY));
-    } else {
-        QG_TRY(require_finite(job));
+    else
         QG_TRY(qg_reference_attention(context, job->q, job->k, job->v, &job->options, reference, NULL));
-    }
     bar->passes_done = 1;
     QG_TRY(qg_fake_attention(context, job->q, job->k, job->v, job->recipe, fake_type, &job->options,
                              &report->fake, NULL));

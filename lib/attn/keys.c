@@ -26,6 +26,12 @@ static qg_status set_type(qg_context *context, const char *key, const char *valu
     size_t type;
     QG_TRY(CHOOSE(names, &type));
     *(strcmp(key, "input") == 0 ? &kernel->input_type : &kernel->score_type) = (qg_type)type;
+    /* Scores are rounded before the operands' scales are applied. */
+    if (kernel->score_type == QG_FP16 &&
+        (kernel->q.share != QG_SHARE_NONE || kernel->k.share != QG_SHARE_NONE))
+        return QG_FAIL(
+            context, QG_BAD_ARGUMENT,
+            "scores=fp16 cannot hold the products of scaled Q and K; use bf16, or add qkscale=none");
     return QG_OK;
 }
 
@@ -47,7 +53,14 @@ static void change_format(qg_operand_plan *operand, qg_held held)
     operand->held = held;
 }
 
-/* P gets the offset that fills its new format, and no threshold if that leaves no room above. */
+/* Against a lagging maximum, P would pass the offset that fills its format. */
+static void leave_room_for_p(qg_kernel_plan *kernel)
+{
+    if (kernel->offset != 0 && !kernel->tile_relative)
+        kernel->threshold = 0;
+}
+
+/* P gets the offset that fills its new format. */
 static void change_p_format(qg_kernel_plan *kernel, qg_held held)
 {
     static const float offsets[QG_HELD_COUNT] = {[QG_HELD_E4M3] = 8,
@@ -60,8 +73,7 @@ static void change_p_format(qg_kernel_plan *kernel, qg_held held)
         return;
     kernel->p = held;
     kernel->offset = offsets[held];
-    if (kernel->offset != 0 && !kernel->tile_relative)
-        kernel->threshold = 0;
+    leave_room_for_p(kernel);
 }
 
 /* The key's letters say which operands it changes. */
@@ -234,6 +246,22 @@ static qg_status set_switch(qg_context *context, const char *key, const char *va
     return QG_OK;
 }
 
+static qg_status set_maximum(qg_context *context, const char *key, const char *value, qg_kernel_plan *kernel)
+{
+    QG_TRY(set_switch(context, key, value, kernel));
+    leave_room_for_p(kernel);
+    return QG_OK;
+}
+
+static qg_status set_exp2(qg_context *context, const char *key, const char *value, qg_kernel_plan *kernel)
+{
+    QG_TRY(set_switch(context, key, value, kernel));
+    if (kernel->linear_exp2 && kernel->p != QG_HELD_E4M3)
+        return QG_FAIL(context, QG_BAD_ARGUMENT, "exp=linear makes e4m3 codes, and P is %s; add p=e4m3",
+                       qg_held_name(kernel->p));
+    return QG_OK;
+}
+
 /* Keys take effect in this order, whatever the SPEC's, so that a narrow key wins over a broad one. */
 static const struct {
     const char *name;
@@ -241,7 +269,7 @@ static const struct {
     const char *description;
 } keys[] = {
     {"input", set_type, "bf16, fp16 or f32: what the inputs are first rounded to"},
-    {"max", set_switch, "running or tile: the row maximum that P is taken against"},
+    {"max", set_maximum, "running or tile: the row maximum that P is taken against"},
     {"qk", set_format, "the format of Q and K: f32, bf16, fp16, e4m3, e5m2, int8, int4, nvfp4, mxfp8, mxfp4"},
     {"pv", set_format, "the format of P and V"},
     {"q", set_format, "the format of Q alone"},
@@ -259,7 +287,7 @@ static const struct {
     {"offset", set_exponent, "the largest P is 2^offset"},
     {"threshold", set_exponent, "the running maximum lags by up to this many powers of two"},
     {"poly", set_cubic, "none, all or unmasked: the tiles where some columns take FA4's cubic exp2"},
-    {"exp", set_switch, "hardware or linear: an e4m3 P's code straight from the logit"},
+    {"exp", set_exp2, "hardware or linear: an e4m3 P's code straight from the logit"},
     {"sum", set_switch, "unrounded or rounded: which P the row sum adds"},
     {"accumulate", set_accumulation, "chained, promoted (each tile added in float32) or fp16"},
     {"sink", set_switch, "tiled, or apart: key 0 is merged last, with its V unquantized"},

@@ -76,11 +76,12 @@ static size_t padded_width(size_t dim, bool rotated)
 static void choose_cubic_columns(const qg_attention_problem *problem, qg_attention_plan *plan)
 {
     size_t period = 16, taken = 4, first_run = 1;
+    bool unmasked = problem->mask == QG_MASK_NONE && !problem->causal;
     if (problem->dim > 128)
         period = 14, taken = 6, first_run = 0;
-    else if (problem->dim > 64 && problem->mask == QG_MASK_NONE && problem->queries > 256)
+    else if (problem->dim > 64 && unmasked && (problem->queries > 256 || problem->heads > problem->kv_heads))
         period = 10;
-    else if (problem->dim > 64 && problem->mask == QG_MASK_CAUSAL && is_fp8(plan->kernel.q.held))
+    else if (problem->dim > 64 && problem->causal && is_fp8(plan->kernel.q.held))
         period = 8;
     for (size_t run = first_run; run < 3 && plan->kernel.cubic != QG_CUBIC_NEVER; run++)
         for (size_t column = 0; column < 32; column++)

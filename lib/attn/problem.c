@@ -82,6 +82,7 @@ static void set_mask(const qg_attention_options *options, qg_attention_problem *
     problem->last_key = diagonal + (int64_t)right;
     bool hides_earlier = (int64_t)problem->queries - 1 + problem->first_key > 0;
     bool hides_later = problem->last_key + 1 < (int64_t)problem->keys;
+    problem->causal = right == 0 && !hides_earlier;
     problem->mask = hides_earlier || (hides_later && right) ? QG_MASK_WINDOW
                     : hides_later                           ? QG_MASK_CAUSAL
                                                             : QG_MASK_NONE;

@@ -19,6 +19,7 @@ typedef struct {
     qg_strides q, kv, out;
     qg_shape out_shape, lse_shape; /* the log-sum-exp is [batches, heads, rows] */
     qg_mask_kind mask;             /* a mask that hides nothing is QG_MASK_NONE */
+    bool causal;                   /* asked for, even if it hides nothing, as in decoding */
     int64_t first_key, last_key;   /* query i sees the keys from i + first_key to i + last_key that exist */
     double scale;
 } qg_attention_problem;

@@ -106,11 +106,17 @@ QG_INLINE float qg_linear_addend(float bias)
     return fmaf(bias, -QG_E4M3_STEPS, 55.541f);
 }
 
+/* Before it is rounded and limited. */
+QG_INLINE float qg_linear_code(float score, qg_score_scale scale, float bias)
+{
+    scale.log2_scale *= QG_E4M3_STEPS;
+    return qg_logit(score, scale, qg_linear_addend(bias));
+}
+
 QG_INLINE float qg_linear_weight(float score, qg_score_scale scale, float bias)
 {
     qg_codec e4m3 = qg_e4m3_codec();
-    scale.log2_scale *= QG_E4M3_STEPS;
-    int32_t bits = qg_bits(qg_logit(score, scale, qg_linear_addend(bias)));
+    int32_t bits = qg_bits(qg_linear_code(score, scale, bias));
     float code = qg_float(qg_min(qg_max(bits, 0), qg_bits(QG_E4M3_MAX_CODE)));
     return qg_decode(&e4m3, qg_bits(code + 0x1p23f) - qg_bits(0x1p23f));
 }

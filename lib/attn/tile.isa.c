@@ -93,20 +93,34 @@ QG_INLINE void exponentiate_key(features uses, const qg_tile *tile, size_t key, 
     }
 }
 
-QG_INLINE void weigh_key_linearly(features uses, const qg_tile *tile, size_t key, const qg_query_lanes *lanes,
-                                  const float *bias)
+QG_INLINE size_t sum_of_lanes(const int32_t counts[QG_LANES])
 {
-    float *restrict weights = tile->scores[key];
-    float factor = qg_softmax_factor(tile->plan), key_decode = tile->key_decodes[key];
-    size_t position = tile->first_key + key;
-    FOR_EACH_LANE (lane) {
-        float weight =
-            qg_linear_weight(weights[lane], scale_of(uses, lanes, lane, key_decode, factor), bias[lane]);
-        weights[lane] = qg_choose(is_visible(uses, lanes, lane, position), weight, 0);
-    }
+    int32_t sum = 0;
+    for (size_t lane = 0; lane < QG_LANES; lane++)
+        sum += counts[lane];
+    return (size_t)sum;
 }
 
-QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *lanes)
+/* These weights are never above e4m3's largest, so those that would have been are counted here. */
+QG_INLINE void weigh_linearly(features uses, qg_tile *tile, const qg_query_lanes *lanes, const float *bias)
+{
+    float factor = qg_softmax_factor(tile->plan);
+    alignas(64) int32_t too_large[QG_LANES] = {0};
+    for (size_t key = 0; key < tile->keys; key++) {
+        float *restrict weights = tile->scores[key], key_decode = tile->key_decodes[key];
+        size_t position = tile->first_key + key;
+        FOR_EACH_LANE (lane) {
+            qg_score_scale scale = scale_of(uses, lanes, lane, key_decode, factor);
+            int32_t visible = is_visible(uses, lanes, lane, position);
+            too_large[lane] +=
+                visible & (qg_linear_code(weights[lane], scale, bias[lane]) > QG_E4M3_MAX_CODE + 0.5f);
+            weights[lane] = qg_choose(visible, qg_linear_weight(weights[lane], scale, bias[lane]), 0);
+        }
+    }
+    tile->counts.saturated += sum_of_lanes(too_large);
+}
+
+QG_INLINE void exponentiate(features uses, qg_tile *tile, qg_query_lanes *lanes)
 {
     alignas(64) qg_lanes top, bias;
     if (tile->plan->kernel.max_domain == QG_MAX_OF_SCORES)
@@ -114,14 +128,14 @@ QG_INLINE void exponentiate(features uses, const qg_tile *tile, qg_query_lanes *
     else
         find_top(uses, QG_MAX_OF_LOGITS, tile, lanes, top);
     begin_tile(tile, top, lanes, bias);
+    if (tile->plan->kernel.linear_exp2) {
+        weigh_linearly(uses, tile, lanes, bias);
+        return;
+    }
     ex2_table table;
     fill_ex2_table(&table);
-    for (size_t key = 0; key < tile->keys; key++) {
-        if (tile->plan->kernel.linear_exp2)
-            weigh_key_linearly(uses, tile, key, lanes, bias);
-        else
-            exponentiate_key(uses, tile, key, lanes, bias, &table);
-    }
+    for (size_t key = 0; key < tile->keys; key++)
+        exponentiate_key(uses, tile, key, lanes, bias, &table);
 }
 
 /* Multiplies a partial sum by `rescale`, unless NULL, as it takes its first column. `block` is 0 unless the
@@ -174,7 +188,7 @@ static float saturation_limit(qg_held held)
 }
 
 typedef struct {
-    int32_t too_large, nonzero;
+    size_t too_large, nonzero;
 } tally;
 
 /* `rounding` is a constant that stands for P's kind of format; with QG_HELD_F32, this only counts. */
@@ -191,12 +205,7 @@ QG_INLINE tally round_and_count(qg_held rounding, const qg_tile *tile)
             nonzero[lane] += weights[lane] > 0;
         }
     }
-    tally counts = {0, 0};
-    for (size_t lane = 0; lane < QG_LANES; lane++) {
-        counts.too_large += too_large[lane];
-        counts.nonzero += nonzero[lane];
-    }
-    return counts;
+    return (tally){sum_of_lanes(too_large), sum_of_lanes(nonzero)};
 }
 
 static void round_weights(qg_tile *tile, size_t visible)
@@ -212,8 +221,8 @@ static void round_weights(qg_tile *tile, size_t visible)
         counts.nonzero = round_and_count(QG_HELD_F32, tile).nonzero;
     }
     tile->counts.visible += visible;
-    tile->counts.saturated += (size_t)counts.too_large;
-    tile->counts.underflowed += visible - (size_t)counts.nonzero;
+    tile->counts.saturated += counts.too_large;
+    tile->counts.underflowed += visible - counts.nonzero;
 }
 
 static void weigh(qg_tile *tile, qg_query_lanes *lanes)

@@ -56,6 +56,13 @@ succeeds qg-attn --capture model.safetensors --recipe fa3-e4m3 --csv
 equals "$(cells layer comparison=real_vs_reference | xargs)" "b a"
 equals "$(cells mask comparison=real_vs_reference | xargs)" "none causal"
 
+testing "NaN in one layer of a capture"
+safetensors model.safetensors a.q 1,2,1,2 "3f80 7fc0 3f80 4010" a.k 1,2,1,2 3f80 a.v 1,2,1,2 3f80 \
+    b.q 1,2,1,2 3f80 b.k 1,2,1,2 3f80 b.v 1,2,1,2 3f80
+succeeds qg-attn --capture model.safetensors --recipe fa3-e4m3 --csv
+contains "$stderr" "a, fa3-e4m3: the errors leave out 2 real and 2 fake outputs of 4 for NaN or Inf (Q has 1, K 0, V 0)"
+equals "$(cells left_out layer=a | uniq) $(cells left_out layer=b | uniq)" "2 0"
+
 testing "--explain"
 succeeds attn --recipe sage2 --causal --top-left --out o.h5
 succeeds attn --causal --explain o.h5:/sage2/real

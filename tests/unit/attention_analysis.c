@@ -3,6 +3,7 @@
 #include "tests/support/attention.h"
 
 #include <math.h>
+#include <stdio.h>
 
 static qg_attention_report compared(qg_context *context, const attention_test *test, const char *spec)
 {
@@ -45,6 +46,33 @@ static void each_stage_shows_its_own_operand(void **state)
     free_attention(&test);
 }
 
+static void no_recipe_blames_q_and_k_for_p(void **state)
+{
+    attention_test test = drawn_attention(*state, (attention_extent){1, 8, 300, 1, 1, 16}, QG_BF16);
+    for (size_t i = 0; qg_recipe_name(i); i++) {
+        char spec[QG_MAX_SPEC];
+        snprintf(spec, sizeof spec, "%s:qk=bf16:input=bf16:smooth=none:rotate=none", qg_recipe_name(i));
+        qg_attention_report report = compared(*state, &test, spec);
+        if (!(report.metrics[QG_STAGE_QK].relative_norm < 1e-6 &&
+              report.metrics[QG_STAGE_P].relative_norm > 1e-4))
+            fail_msg("%s", spec);
+        qg_attention_report_free(&report);
+    }
+    free_attention(&test);
+}
+
+/* The kernel multiplies Q's mean by the keys as they were, and `fake` by the quantized ones. */
+static void smoothing_q_helps_real_more_than_fake(void **state)
+{
+    attention_test test = drawn_attention(*state, (attention_extent){1, 128, 200, 1, 1, 64}, QG_BF16);
+    transform_values(&test.q, 0.1, 1);
+    qg_attention_report report = compared(*state, &test, "sage3:pv=bf16");
+    assert_true(report.metrics[QG_ATTENTION_FAKE_VS_REFERENCE].rmse >
+                3 * report.metrics[QG_ATTENTION_REAL_VS_REFERENCE].rmse);
+    qg_attention_report_free(&report);
+    free_attention(&test);
+}
+
 static void errors_are_placed_by_head_and_position(void **state)
 {
     enum { QUERIES = 130, HEADS = 3, DIM = 16 };
@@ -66,17 +94,32 @@ static void errors_are_placed_by_head_and_position(void **state)
     free_attention(&test);
 }
 
-static void inputs_that_are_not_finite_are_refused(void **state)
+static void assert_only_second_head_is_spoiled(qg_context *context, const attention_test *test,
+                                               const char *spec, const qg_attention_report *clean)
 {
-    attention_test test = drawn_attention(*state, (attention_extent){1, 4, 4, 1, 1, 8}, QG_BF16);
-    set_value(&test.k, 5, NAN);
-    qg_recipe recipe = parsed_recipe(*state, "sage2", NULL);
-    qg_tensor reference = {0};
-    qg_attention_report report;
-    assert_fails(
-        *state,
-        qg_compare_attention(*state, &test.q, &test.k, &test.v, &recipe, QG_BF16, NULL, &reference, &report),
-        QG_BAD_DATA, "K has NaN or Inf in 1 of");
+    qg_attention_report report = compared(context, test, spec);
+    size_t left_out = report.metrics[QG_ATTENTION_REAL_VS_REFERENCE].non_finite;
+    if (!left_out || report.by_head[1].non_finite != left_out ||
+        report.by_head[0].rmse != clean->by_head[0].rmse)
+        fail_msg("%s", spec);
+    qg_attention_report_free(&report);
+}
+
+static void nan_and_inf_are_counted_and_stay_in_their_head(void **state)
+{
+    enum { DIM = 8, PLACE = 3 * DIM + 1 };
+    attention_test test = drawn_attention(*state, (attention_extent){1, 6, 20, 2, 2, DIM}, QG_BF16);
+    const qg_tensor *inputs[] = {&test.q, &test.k, &test.v};
+    for (size_t i = 0; qg_recipe_name(i); i++) {
+        qg_attention_report clean = compared(*state, &test, qg_recipe_name(i));
+        for (size_t j = 0; j < 2 * QG_LENGTH(inputs); j++) {
+            double before = value_at(inputs[j / 2], PLACE);
+            set_value(inputs[j / 2], PLACE, j % 2 ? NAN : INFINITY);
+            assert_only_second_head_is_spoiled(*state, &test, qg_recipe_name(i), &clean);
+            set_value(inputs[j / 2], PLACE, before);
+        }
+        qg_attention_report_free(&clean);
+    }
     free_attention(&test);
 }
 
@@ -138,8 +181,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_adder_alone_explains_an_offset_in_v),
         CONTEXT_TEST(each_stage_shows_its_own_operand),
+        CONTEXT_TEST(no_recipe_blames_q_and_k_for_p),
+        CONTEXT_TEST(smoothing_q_helps_real_more_than_fake),
         CONTEXT_TEST(errors_are_placed_by_head_and_position),
-        CONTEXT_TEST(inputs_that_are_not_finite_are_refused),
+        CONTEXT_TEST(nan_and_inf_are_counted_and_stay_in_their_head),
         CONTEXT_TEST(outputs_are_explained),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -170,9 +170,11 @@ static void an_fp16_accumulator_overflows(void **state)
 
 static bool decoding_has_prefills_bits(qg_context *context, const char *spec)
 {
-    enum { QUERIES = 128, KEYS = 320, DIM = 64 };
+    enum { QUERIES = 128, KEYS = 320, DIM = 128 };
     attention_test test = drawn_attention(context, (attention_extent){1, QUERIES, KEYS, 1, 1, DIM}, QG_BF16);
     test.options.causal = true;
+    /* Q's scale is then the same in both. */
+    set_value(&test.q, QUERIES * DIM - 1, 6);
     qg_tensor prefill = real_of(context, &test, spec, NULL, NULL, NULL);
     attention_test last = test;
     last.q.data = (uint16_t *)test.q.data + (QUERIES - 1) * DIM;
@@ -189,7 +191,9 @@ static bool decoding_has_prefills_bits(qg_context *context, const char *spec)
 static void a_cubic_on_unmasked_tiles_parts_decoding_from_prefill(void **state)
 {
     assert_false(decoding_has_prefills_bits(*state, "fa4-bf16:poly=unmasked"));
-    assert_true(decoding_has_prefills_bits(*state, "fa4-bf16"));
+    for (size_t i = 0; qg_recipe_name(i); i++)
+        if (strstr(qg_recipe_name(i), "fa4") && !decoding_has_prefills_bits(*state, qg_recipe_name(i)))
+            fail_msg("%s", qg_recipe_name(i));
 }
 
 /* thu-ml/SageAttention issue 388. Its cause is not known, and the kernel's arithmetic does not explain it. */

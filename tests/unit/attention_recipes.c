@@ -1,5 +1,5 @@
 /* Recipes' keys, formats and chips. */
-#include "attn/ex2.h"
+#include "attn/softmax.h"
 #include "tests/support/attention.h"
 
 #include <stdio.h>
@@ -17,6 +17,10 @@ static void bad_specs_are_refused(void **state)
         {"sage2:threshold=-1", "0 to 32"},
         {"fa3-bf16:descale=none", "changes nothing"},
         {"sage2:order=up", "forward"},
+        {"fa3-bf16:exp=linear", "add p=e4m3"},
+        {"quantgap-e4m3:p=e5m2:exp=linear", "P is e5m2"},
+        {"fa3-e4m3:scores=fp16", "scaled Q and K"},
+        {"fa3-fp16:k=int8:scores=fp16", "scaled Q and K"},
     };
     qg_recipe recipe;
     for (size_t i = 0; i < QG_LENGTH(faults); i++)
@@ -54,7 +58,7 @@ static void every_key_changes_the_bits_and_not_the_answer(void **state)
                                           "rotate=v",       "tile=64",        "order=forward",
                                           "scores=bf16",    "offset=5.5",     "threshold=0.5",
                                           "poly=all",       "sum=rounded",    "accumulate=promoted",
-                                          "sink=apart"};
+                                          "sink=apart",     "exp=linear"};
     attention_test test = drawn_attention(*state, (attention_extent){1, 20, 400, 2, 1, 48}, QG_F32);
     qg_tensor reference = reference_of(*state, &test, NULL),
               plain = real_of(*state, &test, "fa3-e4m3", NULL, NULL, NULL);
@@ -69,6 +73,62 @@ static void every_key_changes_the_bits_and_not_the_answer(void **state)
     }
     free_tensors(&reference, &plain);
     free_attention(&test);
+}
+
+static qg_weight_counts counts_of(qg_context *context, const attention_test *test, const char *spec)
+{
+    qg_attention_run run;
+    qg_tensor real = real_of(context, test, spec, NULL, NULL, &run);
+    qg_tensor_free(&real);
+    return run.weights;
+}
+
+static void p_saturates_only_under_a_threshold_that_was_asked_for(void **state)
+{
+    static const char *const changes[] = {"max=running", "max=tile", "pv=e4m3", "max=running:pv=int8"};
+    attention_test test = drawn_attention(*state, (attention_extent){1, 16, 400, 1, 1, 16}, QG_BF16);
+    char spec[QG_MAX_SPEC];
+    for (size_t i = 0; qg_recipe_name(i); i++) {
+        for (size_t j = 0; j < QG_LENGTH(changes); j++) {
+            snprintf(spec, sizeof spec, "%s:%s", qg_recipe_name(i), changes[j]);
+            if (counts_of(*state, &test, spec).saturated)
+                fail_msg("%s", spec);
+        }
+    }
+    size_t by_hardware = counts_of(*state, &test, "fa4-e4m3:threshold=4").saturated;
+    assert_true(by_hardware > 10);
+    assert_within((double)counts_of(*state, &test, "fa4-e4m3:threshold=4:exp=linear").saturated,
+                  (double)by_hardware, 0.1 * (double)by_hardware);
+    free_attention(&test);
+}
+
+static void the_cubic_takes_fa4s_columns(void **state)
+{
+    static const struct {
+        const char *spec;
+        attention_extent extent;
+        bool causal;
+        int columns; /* of 128 */
+    } cases[] = {
+        {"fa4-e4m3", {1, 257, 9, 1, 1, 64}, false, 16},  {"fa4-e4m3", {1, 257, 9, 1, 1, 128}, false, 24},
+        {"fa4-e4m3", {1, 256, 9, 1, 1, 128}, false, 16}, {"fa4-bf16", {1, 4, 9, 2, 1, 128}, false, 24},
+        {"fa4-bf16", {1, 4, 9, 2, 1, 128}, true, 16},    {"fa4-e4m3", {1, 4, 9, 1, 1, 128}, true, 32},
+        {"fa4-e5m2", {1, 1, 9, 2, 1, 128}, true, 32},    {"fa3-e4m3", {1, 4, 9, 1, 1, 128}, true, 0}};
+    for (size_t i = 0; i < QG_LENGTH(cases); i++) {
+        attention_test test = drawn_attention(*state, cases[i].extent, QG_BF16);
+        qg_recipe recipe = parsed_recipe(*state, cases[i].spec, NULL);
+        qg_attention_problem problem;
+        qg_attention_plan plan;
+        test.options.causal = cases[i].causal;
+        assert_ok(*state,
+                  qg_attention_problem_make(*state, &test.q, &test.k, &test.v, &test.options, &problem));
+        assert_ok(*state, qg_attention_plan_make(*state, &recipe, &problem, &plan));
+        int columns = 0;
+        for (size_t column = 0; column < 128; column++)
+            columns += qg_is_cubic_column(&plan, column);
+        assert_int_equal(columns, cases[i].columns);
+        free_attention(&test);
+    }
 }
 
 /* Blackwell takes block scales in the instruction and the other chips expanded, so only the adders differ. */
@@ -187,6 +247,8 @@ int main(void)
         CONTEXT_TEST(bad_specs_are_refused),
         CONTEXT_TEST(what_a_chip_cannot_do_is_refused),
         CONTEXT_TEST(every_key_changes_the_bits_and_not_the_answer),
+        CONTEXT_TEST(p_saturates_only_under_a_threshold_that_was_asked_for),
+        CONTEXT_TEST(the_cubic_takes_fa4s_columns),
         CONTEXT_TEST(block_formats_agree_across_chips),
         CONTEXT_TEST(fake_is_the_reference_on_the_quantizers_values),
         CONTEXT_TEST(fake_and_real_quantize_alike),
