@@ -142,11 +142,8 @@ static void time_other_tensors(workload *load, qg_memory memory)
     static const struct {
         qg_type type;
         size_t rows, columns;
-    } tensors[] = {{QG_FP16, 4096, 4096},
-                   {QG_F64, 4096, 4096},
-                   {QG_BF16, 4099, 4099},
-                   {QG_BF16, 65536, 72},
-                   {QG_F32, 128, 128}};
+    } tensors[] = {{QG_FP16, 4096, 4096}, {QG_F64, 4096, 4096},  {QG_BF16, 4099, 4099},
+                   {QG_BF16, 65536, 72},  {QG_BF16, 1 << 20, 3}, {QG_F32, 128, 128}};
     for (size_t i = 0; i < QG_LENGTH(tensors); i++) {
         use_tensor(load, memory, tensors[i].type, tensors[i].rows, tensors[i].columns);
         time_line(load, "nvfp4", QUANTIZE, 1, 0);

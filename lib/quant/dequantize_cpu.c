@@ -1,7 +1,7 @@
-#include "quant/kernels.h"
+#include "quant/short_rows.h"
 
-void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first, size_t count, void *values,
-                         bool streaming)
+static void dequantize_runs(qg_isa isa, const qg_dequantize_job *job, size_t first, size_t count,
+                            void *values, bool streaming)
 {
     const qg_block_kernels *kernels = QG_CHOOSE_FOR_ISA(isa, qg_block_kernels_for);
     const qg_element_kernels *writer = QG_CHOOSE_FOR_ISA(isa, qg_element_kernels_for);
@@ -33,6 +33,45 @@ void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first,
     }
     if (streaming)
         writer->finish_streaming();
+}
+
+static void dequantize_short_rows(qg_isa isa, const qg_dequantize_job *job, const qg_short_rows *plan,
+                                  size_t first_row, size_t end_row, char *values)
+{
+    const qg_grid *grid = &job->grid;
+    size_t size = qg_type_size(job->value_type);
+    _Alignas(64) char codes[QG_RUN * sizeof(int32_t)] = {0}, results[QG_RUN * sizeof(double)];
+    qg_dequantize_job padded = *job;
+    padded.grid = plan->grid;
+    padded.codes = codes;
+    for (size_t row = first_row; row < end_row; row += plan->rows) {
+        size_t rows = qg_min_size(plan->rows, end_row - row);
+        if (job->scales)
+            padded.scales = (const char *)job->scales +
+                            row / grid->block_rows * grid->scale_columns * qg_scale_size(job->scale_type);
+        qg_copy_rows(codes, plan->width * (size_t)grid->storage_bits / 8,
+                     (const char *)job->codes + row * grid->row_bytes, grid->row_bytes, rows);
+        dequantize_runs(isa, &padded, 0, rows * plan->width, results, false);
+        qg_copy_rows(values + (row - first_row) * grid->columns * size, grid->columns * size, results,
+                     plan->width * size, rows);
+    }
+}
+
+void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first, size_t count, void *values,
+                         bool streaming)
+{
+    const qg_grid *grid = &job->grid;
+    qg_short_rows plan = qg_plan_short_rows(grid, grid->block_rows >= grid->rows && grid->scale_columns == 1);
+    if (!plan.width || count < 2 * grid->columns) {
+        dequantize_runs(isa, job, first, count, values, streaming);
+        return;
+    }
+    size_t first_row = qg_divide_up(first, grid->columns), end_row = (first + count) / grid->columns;
+    size_t head = first_row * grid->columns - first, tail = end_row * grid->columns - first,
+           size = qg_type_size(job->value_type);
+    dequantize_runs(isa, job, first, head, values, false);
+    dequantize_short_rows(isa, job, &plan, first_row, end_row, (char *)values + head * size);
+    dequantize_runs(isa, job, first + tail, count - tail, (char *)values + tail * size, false);
 }
 
 void qg_cpu_dequantize(qg_context *context, const qg_dequantize_job *job)

@@ -1,6 +1,6 @@
 /* The quantizer on the CPU. A thread takes a tile of whole blocks, finds their scales, then quantizes it run
  * by run while it is still in cache. */
-#include "quant/kernels.h"
+#include "quant/short_rows.h"
 
 enum { PREFETCH_BYTES = 8192 };
 
@@ -208,40 +208,86 @@ static void start_worker(worker *work)
     spread_blocks(work, 0, qg_min_size(QG_RUN, quantizer->grid.columns));
 }
 
+/* This and the next share their loop among the calling team. */
+static void quantize_tiles(worker *work)
+{
+    const qg_quantizer *quantizer = &work->job->quantizer;
+    const qg_grid *grid = &quantizer->grid;
+    size_t blocks = blocks_in_tile(grid), height = quantizer->uniform ? 1 : grid->block_rows;
+    size_t width = quantizer->uniform ? QG_ELEMENTS_FOR_A_THREAD : blocks * grid->block_columns;
+    size_t bands = qg_divide_up(grid->rows, height), across = qg_divide_up(grid->columns, width);
+    work->streaming = grid->rows * grid->columns * work->value_size >= QG_STREAMING_BYTES;
+    start_worker(work);
+#pragma omp for collapse(2) nowait
+    for (size_t band = 0; band < bands; band++) {
+        for (size_t step = 0; step < across; step++) {
+            tile part = {.row = band * height,
+                         .rows = qg_min_size(height, grid->rows - band * height),
+                         .column = step * width,
+                         .columns = qg_min_size(width, grid->columns - step * width),
+                         .blocks = qg_min_size(blocks, grid->scale_columns - step * blocks),
+                         .first_scale = band * grid->scale_columns + step * blocks};
+            quantize_tile(work, &part);
+        }
+    }
+    work->writer->finish_streaming();
+}
+
+static void quantize_short_rows(worker *work, const qg_short_rows *plan)
+{
+    const qg_quantize_job *job = work->job;
+    const qg_grid *grid = &job->quantizer.grid;
+    size_t input_row = grid->columns * work->input_size, value_row = grid->columns * work->value_size;
+    _Alignas(64) char inputs[QG_RUN * sizeof(double)] = {0}, results[QG_RUN * sizeof(double)];
+    qg_quantize_job padded = *job;
+    padded.quantizer.grid = plan->grid;
+    padded.input = inputs;
+    padded.codes = results;
+    padded.values = job->values ? results : NULL;
+    work->job = &padded;
+    start_worker(work);
+#pragma omp for nowait
+    for (size_t row = 0; row < grid->rows; row += plan->rows) {
+        size_t rows = qg_min_size(plan->rows, grid->rows - row);
+        qg_copy_rows(inputs, plan->width * work->input_size, (const char *)job->input + row * input_row,
+                     input_row, rows);
+        quantize_tile(work, &(tile){.rows = 1,
+                                    .columns = rows * plan->width,
+                                    .blocks = rows * grid->scale_columns,
+                                    .first_scale = row * grid->scale_columns});
+        if (job->values) {
+            qg_copy_rows((char *)job->values + row * value_row, value_row, results,
+                         plan->width * work->value_size, rows);
+            continue;
+        }
+        uint8_t *codes = (uint8_t *)job->codes + row * grid->row_bytes;
+        qg_copy_rows(codes, grid->row_bytes, results, plan->width * (size_t)grid->storage_bits / 8, rows);
+        for (size_t i = 1; i <= rows && grid->storage_bits == 4 && grid->columns % 2; i++)
+            codes[i * grid->row_bytes - 1] &= 0xF;
+    }
+    work->job = job;
+}
+
 void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantize_counts *counts)
 {
     const qg_quantizer *quantizer = &job->quantizer;
     const qg_grid *grid = &quantizer->grid;
-    size_t blocks = blocks_in_tile(grid), count = grid->rows * grid->columns;
-    size_t height = quantizer->uniform ? 1 : grid->block_rows;
-    size_t width = quantizer->uniform ? QG_ELEMENTS_FOR_A_THREAD : blocks * grid->block_columns;
-    size_t bands = qg_divide_up(grid->rows, height), across = qg_divide_up(grid->columns, width);
+    qg_short_rows plan = qg_plan_short_rows(grid, quantizer->uniform);
     size_t saturated = 0, flushed = 0, non_finite = 0;
     if (quantizer->uniform && job->scales)
         qg_store_scale(job->scales, quantizer->scaling.type, 0, quantizer->uniform_scale);
-#pragma omp parallel num_threads(qg_team_size(context, count / QG_ELEMENTS_FOR_A_THREAD)) reduction(+ : saturated, flushed, non_finite)
+#pragma omp parallel num_threads(qg_team_size(context, grid->rows * grid->columns / QG_ELEMENTS_FOR_A_THREAD)) reduction(+ : saturated, flushed, non_finite)
     {
         worker work = {.job = job,
                        .kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_block_kernels_for),
                        .writer = QG_CHOOSE_FOR_ISA(context->isa, qg_element_kernels_for),
                        .input_size = qg_type_size(job->input_type),
                        .value_size = qg_type_size(job->value_type),
-                       .counting = counts != NULL,
-                       .streaming = count * qg_type_size(job->value_type) >= QG_STREAMING_BYTES};
-        start_worker(&work);
-#pragma omp for collapse(2) nowait
-        for (size_t band = 0; band < bands; band++) {
-            for (size_t step = 0; step < across; step++) {
-                tile part = {band * height,
-                             qg_min_size(height, grid->rows - band * height),
-                             step * width,
-                             qg_min_size(width, grid->columns - step * width),
-                             qg_min_size(blocks, grid->scale_columns - step * blocks),
-                             band * grid->scale_columns + step * blocks};
-                quantize_tile(&work, &part);
-            }
-        }
-        work.writer->finish_streaming();
+                       .counting = counts != NULL};
+        if (plan.width && !quantizer->stochastic) /* Padding would shift the random numbers' indexes. */
+            quantize_short_rows(&work, &plan);
+        else
+            quantize_tiles(&work);
         saturated += work.counts.saturated;
         flushed += work.counts.flushed;
         non_finite += work.counts.non_finite;

@@ -7,7 +7,7 @@
 #include <float.h>
 #include <math.h>
 
-static const size_t shapes[][2] = {{1, 1}, {37, 35}, {5, 256}, {3, 2115}};
+static const size_t shapes[][2] = {{1, 1}, {37, 35}, {5, 256}, {3, 2115}, {150, 3}};
 
 static bool fits(const qg_format *format, size_t columns)
 {
@@ -109,9 +109,34 @@ static void bits_depend_on_neither_threads_nor_instruction_set(void **state)
 {
     for (size_t i = 0; i <= QG_LENGTH(shapes); i++) {
         qg_tensor input = i < QG_LENGTH(shapes)
-                              ? awkward_tensor(*state, (qg_type)i, shapes[i][0], shapes[i][1])
+                              ? awkward_tensor(*state, (qg_type)(i % 4), shapes[i][0], shapes[i][1])
                               : awkward_tensor(*state, QG_F32, 25, 4096);
         compare_settings(*state, &input, (qg_type)((i + 2) % 4));
+        qg_tensor_free(&input);
+    }
+}
+
+/* Short rows are padded and joined, which must not show. A single row is never treated so. */
+static void short_rows_equal_single_rows(void **state)
+{
+    static const char *const specs[] = {"nvfp4:global=8:like=flashinfer", "nvfp4:global=8:scale=4over6",
+                                        "mxfp4:like=modelopt", "e2m1:decode=0.25", "fp16:block=1x4"};
+    static const size_t widths[] = {3, 35, 72};
+    for (size_t i = 0; i < QG_LENGTH(specs) * QG_LENGTH(widths); i++) {
+        size_t columns = widths[i % QG_LENGTH(widths)], rows = 33000 / columns + 1;
+        qg_format format = format_of(*state, "%s", specs[i / QG_LENGTH(widths)]);
+        qg_tensor input = awkward_tensor(*state, QG_F32, rows, columns);
+        quantizer_results all = run_quantizer(*state, &format, &input, QG_HOST_MEMORY, QG_F32);
+        for (size_t row = 0; row < rows; row += 1 + rows / 100) {
+            qg_tensor one = float_matrix((float *)input.data + row * columns, 1, columns);
+            quantizer_results alone = run_quantizer(*state, &format, &one, QG_HOST_MEMORY, QG_F32);
+            assert_memory_equal((char *)all.quantized.codes + row * all.quantized.row_bytes,
+                                alone.quantized.codes, all.quantized.row_bytes);
+            assert_same_floats(format.spec, (float *)all.faked.data + row * columns, alone.faked.data,
+                               columns);
+            free_results(&alone);
+        }
+        free_results(&all);
         qg_tensor_free(&input);
     }
 }
@@ -289,6 +314,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(blocks_of_any_shape_follow_the_formulas),
                                        CONTEXT_TEST(bits_depend_on_neither_threads_nor_instruction_set),
+                                       CONTEXT_TEST(short_rows_equal_single_rows),
                                        CONTEXT_TEST(the_type_that_holds_the_values_does_not_matter),
                                        CONTEXT_TEST(dequantizing_rounds_once),
                                        CONTEXT_TEST(zero_tiny_and_huge_inputs_stay_finite),
