@@ -8,6 +8,7 @@ static void dequantize_runs(qg_isa isa, const qg_dequantize_job *job, size_t fir
     const qg_grid *grid = &job->grid;
     _Alignas(64) float scales[QG_RUN_ROOM], buffer[QG_RUN_ROOM];
     qg_sink sink = {values, job->value_type, job->decoding.last, streaming};
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a grid here always has columns. */
     size_t row = first / grid->columns, column = first % grid->columns;
     while (count) {
         size_t length = qg_min_size(qg_min_size(count, QG_RUN), grid->columns - column);
