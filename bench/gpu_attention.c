@@ -109,10 +109,16 @@ static recipe_seconds time_recipe(attention_job *job, const char *spec)
                             bench_median(batches + WARMING_ROUNDS, ROUNDS) / (double)job->calls};
 }
 
-static qg_tensor normal_on_gpu(qg_context *context, uint64_t stream, qg_shape shape)
+/* Large enough for every shape. */
+static qg_tensor normal_on_gpu(qg_context *context, uint64_t stream)
 {
+    size_t count = 0;
+    for (const attention_shape *shape = shapes; shape < shapes + QG_LENGTH(shapes); shape++)
+        count = qg_max_size(count, shape->batches * shape->heads * qg_max_size(shape->queries, shape->keys) *
+                                       shape->dim);
     qg_tensor on_host = {0}, on_gpu = {0};
-    bench_require(context, qg_random_tensor(context, QG_NORMAL, 0, stream, QG_BF16, shape, &on_host));
+    bench_require(context,
+                  qg_random_tensor(context, QG_NORMAL, 0, stream, QG_BF16, (qg_shape){1, {count}}, &on_host));
     bench_require(context, qg_tensor_copy(context, &on_host, QG_GPU_MEMORY, &on_gpu));
     qg_tensor_free(&on_host);
     return on_gpu;
@@ -126,28 +132,37 @@ static void report(const attention_shape *shape, const char *what, double second
 }
 
 /* "in all" is from bf16 inputs to the output. The faster e4m3 recipe carries each e4m3 target. */
-static void compare(qg_context *context, const attention_shape *shape, double cudnn)
+static void compare(attention_job *job, const attention_shape *shape, double cudnn)
 {
-    qg_shape of_q = {4, {shape->batches, shape->queries, shape->heads, shape->dim}};
-    qg_shape of_k = {4, {shape->batches, shape->keys, shape->kv_heads, shape->dim}};
-    attention_job job = {context,
-                         normal_on_gpu(context, 0, of_q),
-                         normal_on_gpu(context, 1, of_k),
-                         normal_on_gpu(context, 2, of_k),
-                         .options = {.causal = shape->causal},
-                         .calls = calls_in_a_round(shape)};
-    report(shape, "fa3-bf16", time_recipe(&job, "fa3-bf16").whole, cudnn, shape->fa3_bf16);
+    job->q.shape = job->output.shape =
+        (qg_shape){4, {shape->batches, shape->queries, shape->heads, shape->dim}};
+    job->k.shape = job->v.shape = (qg_shape){4, {shape->batches, shape->keys, shape->kv_heads, shape->dim}};
+    job->options.causal = shape->causal;
+    job->calls = calls_in_a_round(shape);
+    report(shape, "fa3-bf16", time_recipe(job, "fa3-bf16").whole, cudnn, shape->fa3_bf16);
 
-    recipe_seconds fa3 = time_recipe(&job, "fa3-e4m3"), own = time_recipe(&job, "quantgap-e4m3");
+    recipe_seconds fa3 = time_recipe(job, "fa3-e4m3"), own = time_recipe(job, "quantgap-e4m3");
     report(shape, "fa3-e4m3 kernel", fa3.kernel, cudnn, fa3.kernel < own.kernel ? 1.1 * shape->fa3_e4m3 : 0);
     report(shape, "quantgap-e4m3 kernel", own.kernel, cudnn,
            fa3.kernel < own.kernel ? 0 : 1.1 * shape->fa3_e4m3);
     report(shape, "fa3-e4m3 in all", fa3.whole, cudnn, fa3.whole < own.whole ? 1.25 * shape->peer : 0);
     report(shape, "quantgap-e4m3 in all", own.whole, cudnn, fa3.whole < own.whole ? 0 : 1.25 * shape->peer);
 
-    report(shape, "lite-int8 in all", time_recipe(&job, "lite-int8").whole, cudnn, 0);
-    report(shape, "sage2 in all", time_recipe(&job, "sage2").whole, cudnn, 0);
-    report(shape, "quantgap-int8 in all", time_recipe(&job, "quantgap-int8").whole, cudnn, shape->sage2);
+    report(shape, "lite-int8 in all", time_recipe(job, "lite-int8").whole, cudnn, 0);
+    report(shape, "sage2 in all", time_recipe(job, "sage2").whole, cudnn, 0);
+    report(shape, "quantgap-int8 in all", time_recipe(job, "quantgap-int8").whole, cudnn, shape->sage2);
+}
+
+/* The same tensors serve all the shapes, so that the GPU never idles and then runs faster for a while. */
+static void compare_all(qg_context *context, const bool *chosen, const double *cudnn)
+{
+    attention_job job = {context, normal_on_gpu(context, 0), normal_on_gpu(context, 1),
+                         normal_on_gpu(context, 2), .output = normal_on_gpu(context, 3)};
+    bench_heading("GPU attention: batch, heads/KV heads, queries x keys, dim", "TFLOPS", "cuDNN bf16",
+                  "speed");
+    for (size_t i = 0; i < QG_LENGTH(shapes); i++)
+        if (chosen[i])
+            compare(&job, &shapes[i], cudnn[i]);
     qg_tensor *tensors[] = {&job.q, &job.k, &job.v, &job.output};
     for (size_t i = 0; i < QG_LENGTH(tensors); i++)
         qg_tensor_free(tensors[i]);
@@ -166,11 +181,7 @@ int main(int argc, char **argv)
     } else if (any && !time_cudnn(chosen, cudnn)) {
         printf("\nGPU attention: skipped, as its yardstick needs a python3 whose PyTorch has CUDA\n");
     } else if (any) {
-        bench_heading("GPU attention: batch, heads/KV heads, queries x keys, dim", "TFLOPS", "cuDNN bf16",
-                      "speed");
-        for (size_t i = 0; i < QG_LENGTH(shapes); i++)
-            if (chosen[i])
-                compare(context, &shapes[i], cudnn[i]);
+        compare_all(context, chosen, cudnn);
     }
     qg_context_destroy(context);
     return 0;

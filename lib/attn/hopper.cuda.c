@@ -2,7 +2,10 @@
 
 #include <cuda_runtime_api.h>
 
-enum { HOPPER = 90, SWIZZLE_BYTES = 128, SECTION_BYTES = 24 << 20 /* of K and V: half of the L2 cache */ };
+enum { HOPPER = 90, SWIZZLE_BYTES = 128, MANY_TASKS = 64 };
+enum {
+    SECTION_BYTES = 16 << 20
+}; /* of K and V, which must stay in the L2 cache as Q and the output pass through */
 
 static bool is_shared_by_head(const qg_operand_plan *operand)
 {
@@ -103,6 +106,18 @@ static qg_status map_operand(qg_context *context, const qg_gpu_operand *operand,
     return qg_encode_tensor_map(context, &array, map);
 }
 
+static qg_status map_output(qg_context *context, const qg_attention_job *job, qg_tensor_map *map)
+{
+    const qg_attention_problem *problem = &job->problem;
+    size_t size = qg_type_size(job->output_type);
+    qg_tiled_array array = {job->output,
+                            {problem->dim * size, problem->rows, problem->heads, problem->batches},
+                            {problem->out.token * size, problem->out.head * size, problem->out.batch * size},
+                            SWIZZLE_BYTES,
+                            QG_WARP_ROWS};
+    return qg_encode_tensor_map(context, &array, map);
+}
+
 /* Equal tasks go head by head, which keeps K and V in the cache. Unequal ones must also end on short ones. */
 static uint32_t choose_section_heads(const qg_attention_job *job)
 {
@@ -114,27 +129,29 @@ static uint32_t choose_section_heads(const qg_attention_job *job)
            job->operands[QG_QUERIES].heads_of_kv_head;
 }
 
-/* A pair halves the reads of K and V from the cache, which saves power. Its tasks must have the same tiles,
- * and an odd number of them costs one more. */
-static uint32_t choose_cluster(const qg_attention_job *job, size_t tasks_of_head)
+/* A pair halves the reads of K and V from the cache, which saves power. Its two tasks must have the same
+ * tiles, and an odd number of tasks to a head costs one more. */
+static uint32_t choose_cluster(const qg_hopper_kernel *kernel, qg_mask_kind mask, size_t tasks_of_head)
 {
-    size_t of_kv_head = tasks_of_head * job->operands[QG_QUERIES].heads_of_kv_head;
-    return job->problem.mask == QG_MASK_NONE && (of_kv_head % 2 == 0 || tasks_of_head > 64) ? 2 : 1;
+    return kernel->pairs && mask == QG_MASK_NONE && (tasks_of_head % 2 == 0 || tasks_of_head > MANY_TASKS)
+               ? 2
+               : 1;
 }
 
 qg_status qg_hopper_prepare(qg_context *context, const qg_hopper_kernel *kernel, const qg_attention_job *job,
                             qg_hopper_launch *launch)
 {
-    size_t tasks_of_head = qg_divide_up(job->problem.rows, kernel->rows);
-    uint32_t cluster = choose_cluster(job, tasks_of_head);
-    if (job->operands[QG_QUERIES].heads_of_kv_head % 2)
-        tasks_of_head = qg_round_up(tasks_of_head, cluster);
-    *launch =
-        (qg_hopper_launch){.job = *job,
-                           .tasks = (uint32_t)(job->problem.batches * job->problem.heads * tasks_of_head),
-                           .tasks_of_head = (uint32_t)tasks_of_head,
-                           .section_heads = choose_section_heads(job),
-                           .cluster = cluster};
+    const qg_attention_problem *problem = &job->problem;
+    size_t tasks_of_head = qg_divide_up(problem->rows, kernel->rows);
+    uint32_t cluster = choose_cluster(kernel, problem->mask, tasks_of_head);
+    tasks_of_head = qg_round_up(tasks_of_head, cluster);
+    *launch = (qg_hopper_launch){.job = *job,
+                                 .tasks = (uint32_t)(problem->batches * problem->heads * tasks_of_head),
+                                 .tasks_of_head = (uint32_t)tasks_of_head,
+                                 .section_heads = choose_section_heads(job),
+                                 .cluster = cluster};
+    if (!job->totals)
+        QG_TRY(map_output(context, job, &launch->output_map));
     for (qg_role role = QG_QUERIES; role < QG_ROLES; role++)
         if (!qg_is_in_key_blocks(&job->operands[role]))
             QG_TRY(map_operand(context, &job->operands[role],
@@ -143,6 +160,7 @@ qg_status qg_hopper_prepare(qg_context *context, const qg_hopper_kernel *kernel,
     cudaError_t error = cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                              (int)kernel->shared_bytes);
     QG_TRY(qg_gpu_check(context, (int)error, "loading a kernel"));
+
     if (cluster > 1)
         return QG_OK;
     QG_TRY(qg_gpu_scratch(context, sizeof *launch->tasks_taken, (void **)&launch->tasks_taken));
@@ -151,8 +169,8 @@ qg_status qg_hopper_prepare(qg_context *context, const qg_hopper_kernel *kernel,
 
 qg_status qg_hopper_start(qg_context *context, const qg_hopper_kernel *kernel, qg_hopper_launch *launch)
 {
-    size_t blocks = qg_min_size(launch->tasks, (size_t)qg_gpu_find(context)->multiprocessors /
-                                                   launch->cluster * launch->cluster);
+    size_t clusters = (size_t)qg_gpu_find(context)->multiprocessors / launch->cluster;
+    size_t blocks = qg_min_size(launch->tasks, clusters * launch->cluster);
     cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension,
                                    .val.clusterDim = {launch->cluster, 1, 1}};
     cudaLaunchConfig_t config = {.gridDim = {(unsigned)blocks, 1, 1},

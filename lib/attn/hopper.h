@@ -12,15 +12,15 @@ typedef enum {
     QG_STYLE_FA4,      /* eight partial sums, and a cubic for some columns */
     QG_STYLE_SAGE2,    /* sums by 16 keys, the last tile decoded first, and a scale for each channel of V */
     QG_STYLE_OWN_INT8, /* quantgap-int8: uint8 P against each tile's maximum, rotated V, and key 0 apart */
-    QG_STYLE_OWN_E4M3, /* quantgap-e4m3: P's codes linear in the logits, and summed by the tensor core */
+    QG_STYLE_OWN_E4M3, /* quantgap-e4m3: likewise relative, with codes linear in the logits */
 } qg_hopper_style;
 
 QG_INLINE qg_sum_order qg_sum_order_of(qg_hopper_style style)
 {
-    return style == QG_STYLE_FA4        ? QG_SUM_COLUMNS
-           : style == QG_STYLE_SAGE2    ? QG_SUM_QUADS
-           : style == QG_STYLE_OWN_E4M3 ? QG_SUM_PRODUCT
-                                        : QG_SUM_PAIRS;
+    return style == QG_STYLE_FA3     ? QG_SUM_PAIRS
+           : style == QG_STYLE_FA4   ? QG_SUM_COLUMNS
+           : style == QG_STYLE_SAGE2 ? QG_SUM_QUADS
+                                     : QG_SUM_PRODUCT;
 }
 
 typedef struct {
@@ -29,6 +29,7 @@ typedef struct {
     bool promoted;
     uint32_t dim, keys; /* it also runs a narrower tile, by masking */
     uint32_t rows, threads, shared_bytes;
+    bool pairs; /* it can run in clusters of two */
     const void *function;
 } qg_hopper_kernel;
 
@@ -41,9 +42,12 @@ QG_INTERNAL const qg_hopper_kernel *qg_hopper_int8_kernel(size_t index);
 /* All of those, likewise. */
 const qg_hopper_kernel *qg_hopper_kernel_at(size_t index);
 
+enum { QG_WARP_ROWS = 16 };
+
 /* A kernel's one parameter. A task is `rows` queries of one head. */
 typedef struct {
     qg_tensor_map maps[QG_ROLES]; /* over [batch][head][token][bytes]; an 8-bit V has none */
+    qg_tensor_map output_map;
     qg_attention_job job;
     uint32_t tasks, tasks_of_head;
     uint32_t section_heads; /* whose tasks are dealt out together, longest first */

@@ -12,8 +12,8 @@ const qg_hopper_kernel *qg_hopper_fp8_kernel(size_t index)
     // clang-format off
     return kernel_at<Shape<E4m3, 64, 160, 3, OVERLAPPED>,
                      Shape<E4m3, 128, 128, 3, IN_TURN>,
-                     Shape<E4m3, 128, 224, 2, OVERLAPPED | ALWAYS_RESCALE>,
-                     Shape<E4m3, 256, 128, 2, OVERLAPPED>,
+                     Shape<E4m3, 128, 224, 2, OVERLAPPED | ALWAYS_RESCALE | PAIRS>,
+                     Shape<E4m3, 256, 128, 2, OVERLAPPED | PAIRS>,
                      Shape<E4m3, 256, 160, 2, IN_TURN>,
                      Shape<E5m2, 64, 160, 3, IN_TURN>,
                      Shape<E5m2, 128, 224, 2, IN_TURN>,
@@ -26,7 +26,7 @@ const qg_hopper_kernel *qg_hopper_fp8_kernel(size_t index)
                      Shape<TwoLevelE5m2, 128, 192, 2, IN_TURN>,
                      Shape<TwoLevelE5m2, 256, 160, 2, IN_TURN>,
                      Shape<Own, 64, 192, 3, IN_TURN>,
-                     Shape<Own, 128, 256, 2, IN_TURN>,
+                     Shape<Own, 128, 256, 2, IN_TURN | PAIRS | ROOMY_LOADER>,
                      Shape<Own, 256, 128, 2, IN_TURN>>(index);
     // clang-format on
 }

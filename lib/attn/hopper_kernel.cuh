@@ -18,10 +18,10 @@ template <class S> struct Worker {
     /* A promoted tile's own P V, and its P times a column of ones. */
     struct TileSums {
         typename S::Values::sum values[S::pv_channels / 2];
-        float weights[4];
+        typename S::Values::sum weights[4];
     };
 
-    const qg_attention_job &job;
+    const qg_hopper_launch &launch;
     Shared<S> &shared;
     int warpgroup;
     Softmax<S> softmax;
@@ -72,7 +72,7 @@ template <class S> struct Worker {
     template <int pending, bool masked> QG_METHOD void measure_scores(Scores &scores, Tile<S> &tile)
     {
         softmax.prepare(task(), tile_index, tile);
-        tile_index += job.plan.kernel.first_to_last ? 1 : -1;
+        tile_index += launch.job.plan.kernel.first_to_last ? 1 : -1;
         qg_wgmma_wait<pending>();
         qg_pin(scores);
         shared.k_ring.release(turn);
@@ -118,8 +118,8 @@ template <class S> struct Worker {
                 qg_wgmma<typename S::Values>(of_tile.values, p + 4 * step, keys, step > 0);
             else
                 qg_wgmma<typename S::Values>(o, p + 4 * step, keys, true);
-            if (S::own_e4m3 && first_channel == 0)
-                qg_wgmma<qg_wgmma_e4m3>(of_tile.weights, p + 4 * step, ones, step > 0);
+            if (S::relative && first_channel == 0)
+                qg_wgmma<typename S::Values>(of_tile.weights, p + 4 * step, ones, step > 0);
         }
         qg_wgmma_commit();
     }
@@ -142,7 +142,7 @@ template <class S> struct Worker {
             float &total = o[first_channel / 2 + i];
             total = qg_add_tile(total, 1, __int_as_float(bits_of(of_tile.values[i])), weight);
         }
-        if (S::own_e4m3 && first_channel == 0) {
+        if (S::relative && first_channel == 0) {
             qg_pin(of_tile.weights);
             softmax.add_to_sum(0, of_tile.weights[0]);
             softmax.add_to_sum(1, of_tile.weights[2]);
@@ -156,8 +156,9 @@ template <class S> struct Worker {
         for (int channel = 0; channel < S::dim; channel += S::pv_channels) {
             TileSums of_tile;
             start_values(channel, of_tile);
+            /* A P that is relative to its own tile did not wait for the running maximum. */
             if (S::relative && channel == 0)
-                softmax.place_relative_tile();
+                softmax.advance_maximum(0, 1), softmax.advance_maximum(1, 1);
             if (S::promoted && channel == 0)
                 rescale();
             await_values<0>(channel);
@@ -189,7 +190,7 @@ template <class S> struct Worker {
                 is_compiled_apart() ? weigh_tile<false>() : weigh_tile<true>();
                 add_values();
             } while (tiles_left);
-            store_task(job, Task(task()), softmax, o);
+            store_task(launch, shared, Task(task()), softmax, o);
         }
     }
 
@@ -237,7 +238,7 @@ template <class S> struct Worker {
             Scores scores;
             start_scores(scores);
             await_values<1>(0);
-            store_task(job, Task(finished), softmax, o);
+            store_task(launch, shared, Task(finished), softmax, o);
             qg_wgmma_wait<0>();
             qg_pin(scores);
             memcpy(first_scores, scores, sizeof scores);
@@ -252,12 +253,14 @@ static __global__ __launch_bounds__(S::threads,
 #if QG_HOPPER_CODE
     extern __shared__ __align__(1024) uint8_t memory[];
     Shared<S> &shared = *(Shared<S> *)memory;
-    if (S::own_e4m3 && threadIdx.x < QG_LENGTH(shared.ones))
-        shared.ones[threadIdx.x] = pack<QG_HELD_E4M3>(1, 1, 1, 1);
+    if constexpr (S::relative) {
+        if (threadIdx.x < QG_LENGTH(shared.ones))
+            shared.ones[threadIdx.x] = pack<S::p>(1, 1, 1, 1);
+    }
     if (threadIdx.x == 0) {
-        shared.q_ring.init(4 * S::warpgroups);
-        shared.k_ring.init(4 * S::warpgroups);
-        shared.v_ring.init(4 * S::warpgroups);
+        shared.q_ring.init(S::warps);
+        shared.k_ring.init(S::warps);
+        shared.v_ring.init(S::warps);
     }
     qg_fence_async_proxy();
     qg_cluster_sync();
@@ -268,11 +271,12 @@ static __global__ __launch_bounds__(S::threads,
             Loader<S>{launch, shared}.run();
     } else {
         qg_grow_registers<S::registers>();
-        Worker<S> worker = {launch.job, shared, warpgroup, {launch.job, shared.notes}};
+        Worker<S> worker = {launch, shared, warpgroup, {launch.job, shared.notes}};
         if constexpr (S::overlapped)
             worker.run_overlapped();
         else
             worker.run_in_turn();
+        qg_tma_store_wait<0>();
     }
 #else
     __trap();
@@ -281,9 +285,9 @@ static __global__ __launch_bounds__(S::threads,
 
 template <class... Shapes> static const qg_hopper_kernel *kernel_at(size_t index)
 {
-    static const qg_hopper_kernel kernels[] = {{Shapes::style, Shapes::qk, Shapes::p, Shapes::promoted,
-                                                Shapes::dim, Shapes::keys, Shapes::rows, Shapes::threads,
-                                                sizeof(Shared<Shapes>), (const void *)attend<Shapes>}...};
+    static const qg_hopper_kernel kernels[] = {
+        {Shapes::style, Shapes::qk, Shapes::p, Shapes::promoted, Shapes::dim, Shapes::keys, Shapes::rows,
+         Shapes::threads, sizeof(Shared<Shapes>), Shapes::pairs, (const void *)attend<Shapes>}...};
     return index < QG_LENGTH(kernels) ? &kernels[index] : nullptr;
 }
 

@@ -53,12 +53,17 @@ template <class S> struct Loader {
     Shared<S> &shared;
     uint32_t turn, q_turn;
 
+    QG_METHOD bool is_paired() const
+    {
+        return S::pairs && launch.cluster == 2;
+    }
+
     /* Gives the barrier for the copies. */
     QG_METHOD uint32_t make_room(Ring<S::stages> &ring, uint32_t bytes)
     {
         ring.wait_until_empty(turn);
         uint32_t barrier = ring.announce(turn, bytes);
-        if (launch.cluster == 2)
+        if (is_paired())
             ring.meet_partner(turn);
         return barrier;
     }
@@ -66,10 +71,10 @@ template <class S> struct Loader {
     template <int row_bytes>
     QG_METHOD void load_rows(qg_role role, uint32_t kv_head, int key, const uint8_t *tile, uint32_t barrier)
     {
-        int skipped = launch.cluster == 2 ? blockIdx.x % 2 * S::keys / 2 : 0;
+        int skipped = is_paired() ? blockIdx.x % 2 * S::keys / 2 : 0;
         for_each_slab<row_bytes>(launch.job.operands[QG_KEYS], kv_head, [&](int byte, int head, int batch) {
             uint32_t to = qg_shared_address(tile) + byte * S::keys + skipped * min(row_bytes, 128);
-            if (launch.cluster == 2)
+            if (is_paired())
                 qg_tma_load_to_pair(to, &launch.maps[role], barrier, byte, key + skipped, head, batch);
             else
                 qg_tma_load(to, &launch.maps[role], barrier, byte, key, head, batch);
@@ -90,7 +95,7 @@ template <class S> struct Loader {
         uint32_t barrier = make_room(shared.v_ring, S::v_bytes), skipped = blockIdx.x % 2 * S::v_bytes / 2;
         if (S::p_bytes == 2)
             load_rows<2 * S::dim>(QG_VALUES, kv_head, key, tile, barrier);
-        else if (launch.cluster == 2)
+        else if (is_paired())
             qg_bulk_load_to_pair(qg_shared_address(tile) + skipped, blocks + skipped, S::v_bytes / 2,
                                  barrier);
         else
@@ -139,7 +144,7 @@ template <class S> struct Loader {
     QG_METHOD void run()
     {
         for (uint32_t index = blockIdx.x; index < launch.tasks;
-             index = gridDim.x + (launch.cluster == 2 ? index : atomicAdd(launch.tasks_taken, 1)))
+             index = gridDim.x + (is_paired() ? index : atomicAdd(launch.tasks_taken, 1)))
             load_task(index);
         shared.q_ring.wait_until_empty(q_turn);
         shared.tasks[q_turn % TASK_SLOTS].tiles = 0;

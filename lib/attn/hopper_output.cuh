@@ -119,6 +119,45 @@ QG_DEVICE void store_output(const qg_attention_job &job, const Task &task, const
     }
 }
 
+/* Through the warp's slabs, 64 channels at a time, so that it need not wait for global memory. */
+template <class S, qg_held type>
+QG_DEVICE void stage_output(const qg_hopper_launch &launch, Shared<S> &shared, const Task &task,
+                            const Totals<S> &o)
+{
+    const qg_gpu_operand &q = launch.job.operands[QG_QUERIES];
+    uint32_t warp = threadIdx.x / 32, lane = threadIdx.x % 32, batch = quotient(task.head, q.over_heads);
+#pragma unroll
+    for (int first = 0; first < S::dim; first += 64) {
+        uint32_t slab = qg_shared_address(shared.output) +
+                        (warp * S::output_slabs + first / 64 % S::output_slabs) * S::slab_bytes;
+        if (lane == 0)
+            qg_tma_store_wait<S::output_slabs - 1>();
+        __syncwarp();
+#pragma unroll
+        for (int run = 0; run < 4; run++) {
+            const float *from = o + first / 2 + 8 * run;
+            qg_store_matrices(slab + lane % 16 * 128 + ((2 * run + lane / 16) ^ lane % 8) * 16,
+                              {pack<type>(from[0], from[1]), pack<type>(from[2], from[3]),
+                               pack<type>(from[4], from[5]), pack<type>(from[6], from[7])});
+        }
+        qg_fence_async_proxy();
+        __syncwarp();
+        if (lane == 0)
+            qg_tma_store(&launch.output_map, slab, 2 * first, task.first_row + warp * QG_WARP_ROWS,
+                         task.head - batch * q.heads, batch);
+    }
+}
+
+template <class S, qg_held type>
+QG_DEVICE void write_output(const qg_hopper_launch &launch, Shared<S> &shared, const Task &task,
+                            const Totals<S> &o)
+{
+    if constexpr (S::output_slabs > 0)
+        stage_output<S, type>(launch, shared, task, o);
+    else
+        store_output<S, type>(launch.job, task, o);
+}
+
 /* For qg_gpu_finish_rows(). */
 template <class S>
 QG_DEVICE void store_unfinished(const qg_attention_job &job, const Task &task,
@@ -140,9 +179,10 @@ QG_DEVICE void store_unfinished(const qg_attention_job &job, const Task &task,
 }
 
 template <class S>
-QG_DEVICE void store_task(const qg_attention_job &job, const Task &task, const Softmax<S> &softmax,
-                          Totals<S> &o)
+QG_DEVICE void store_task(const qg_hopper_launch &launch, Shared<S> &shared, const Task &task,
+                          const Softmax<S> &softmax, Totals<S> &o)
 {
+    const qg_attention_job &job = launch.job;
     __syncwarp(); /* for the rows' notes */
     const qg_row_state states[2] = {softmax.finish(0, task.k_decode), softmax.finish(1, task.k_decode)};
     if (job.states)
@@ -152,9 +192,9 @@ QG_DEVICE void store_task(const qg_attention_job &job, const Task &task, const S
         if (S::own_int8)
             restore(job, task, softmax, states, o);
         if (job.output_type == QG_BF16)
-            store_output<S, QG_HELD_BF16>(job, task, o);
+            write_output<S, QG_HELD_BF16>(launch, shared, task, o);
         else
-            store_output<S, QG_HELD_FP16>(job, task, o);
+            write_output<S, QG_HELD_FP16>(launch, shared, task, o);
     }
     __syncwarp();
 }

@@ -45,10 +45,13 @@ enum Schedule {
     OVERLAPPED = 1,     /* a tile's Q K^T and maxima run beside the P V of the tile before */
     PING_PONG = 2,      /* and warpgroups start their products in strict rotation */
     ALWAYS_RESCALE = 4, /* O is multiplied even by 1, among the exponentials, in place of a branch */
+    PAIRS = 8,          /* two blocks may share the loads of K and V */
+    ROOMY_LOADER = 16,  /* two workers leave the loader enough registers not to spill */
 };
 
 template <class Arithmetic_, int dim_, int keys_, int warpgroups_, int schedule> struct Shape : Arithmetic_ {
     static constexpr int dim = dim_, keys = keys_, warpgroups = warpgroups_;
+    static constexpr bool pairs = schedule & PAIRS;
     static constexpr bool overlapped = schedule & OVERLAPPED, ping_pong = schedule & PING_PONG,
                           always_rescales = schedule & ALWAYS_RESCALE;
     using Scores = typename Instructions<Shape::qk>::Scores;
@@ -56,8 +59,8 @@ template <class Arithmetic_, int dim_, int keys_, int warpgroups_, int schedule>
     static constexpr int p_bytes = Instructions<Shape::p>::bytes;
 
     static constexpr int rows = 64 * warpgroups, threads = 128 * (warpgroups + 1);
-    static constexpr int registers = warpgroups == 2 ? 240 : 160,
-                         loader_registers = warpgroups == 3 ? 32 : 24;
+    static constexpr int registers = warpgroups == 3 ? 160 : schedule & ROOMY_LOADER ? 232 : 240;
+    static constexpr int loader_registers = warpgroups == 3 ? 32 : schedule & ROOMY_LOADER ? 40 : 24;
     /* Channels of one P V. A promoted sum and O together would not fit the registers at 256. */
     static constexpr int pv_channels = Shape::promoted && dim == 256 ? 128 : dim;
 
@@ -70,6 +73,13 @@ template <class Arithmetic_, int dim_, int keys_, int warpgroups_, int schedule>
     static constexpr int q_stages = 2 * (q_bytes + k_bytes + v_bytes) <= room ? 2 : 1;
     static constexpr int tiles_that_fit = (room - q_stages * q_bytes) / (k_bytes + v_bytes);
     static constexpr int stages = tiles_that_fit >= 4 ? 4 : tiles_that_fit >= 2 ? 2 : 1;
+
+    /* Slabs in what room is left, through which each warp's output goes to TMA. With none, threads store it.
+     */
+    static constexpr int warps = 4 * warpgroups, slab_bytes = QG_WARP_ROWS * 128;
+    static constexpr int slabs_that_fit =
+        (room - q_stages * q_bytes - stages * (k_bytes + v_bytes)) / (warps * slab_bytes);
+    static constexpr int output_slabs = slabs_that_fit >= 2 && dim > 64 ? 2 : slabs_that_fit >= 1;
 
     static_assert(warpgroups == 2 || warpgroups == 3, "the registers are shared out for these");
     static_assert(keys * p_bytes % 32 == 0 && keys <= QG_SPARE_KEYS && tiles_that_fit >= 1, "no such tile");
@@ -148,7 +158,8 @@ struct RowNotes {
 
 template <class S> struct Shared {
     uint8_t q[S::q_stages][S::q_bytes], k[S::stages][S::k_bytes], v[S::stages][S::v_bytes];
-    uint32_t ones[S::own_e4m3 ? 8 * 32 / 4 : 2]; /* the e4m3 columns that sum P */
+    uint8_t output[S::output_slabs ? S::warps * S::output_slabs * S::slab_bytes : 16];
+    uint32_t ones[S::relative ? 8 * 32 / 4 : 2]; /* the columns that sum P */
     Ring<S::q_stages> q_ring;
     Ring<S::stages> k_ring, v_ring;
     Task tasks[TASK_SLOTS]; /* each comes with its Q, and outlasts it */

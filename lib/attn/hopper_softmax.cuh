@@ -85,7 +85,6 @@ template <class S> struct Softmax {
     RowNotes *notes;
     float q_decode[2], maximum[2], sums[2][partials];
     float top[2], rescale[2], weight[2]; /* the latest tile's */
-    uint32_t code_sums[2];               /* likewise, of this thread's uint8 P */
 
     QG_METHOD void start(const Task &task)
     {
@@ -307,21 +306,6 @@ template <class S> struct Softmax {
             return weigh_linearly(tile, p);
         exponentiate(tile);
         pack_weights<S::p>(tile.x, p);
-        code_sums[0] = code_sums[1] = 0;
-#pragma unroll
-        for (int w = 0; w < words && S::own_int8; w++)
-            code_sums[w % 2] = __dp4a(p[w], 0x01010101u, code_sums[w % 2]);
-    }
-
-    /* A P that is relative to its own tile does not wait for the running maximum. This catches up. */
-    QG_METHOD void place_relative_tile()
-    {
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            advance_maximum(h, 1);
-            if (S::own_int8)
-                add_to_sum(h, (float)(int32_t)code_sums[h]);
-        }
     }
 
     QG_METHOD void add_to_sum(int h, float of_tile)
@@ -335,7 +319,7 @@ template <class S> struct Softmax {
         float all[QG_PARTIAL_SUMS];
 #pragma unroll
         for (int i = 0; i < 4 * partials; i++)
-            all[i] = !S::own_e4m3 ? __shfl_sync(~0u, sums[h][i % partials], i / partials, 4)
+            all[i] = !S::relative ? __shfl_sync(~0u, sums[h][i % partials], i / partials, 4)
                      : i == 0     ? sums[h][0]
                                   : 0;
         return {qg_bias_of(&plan, maximum[h], slope_of(h, k_decode)), qg_merge_sums(plan.sum_order, all),

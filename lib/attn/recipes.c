@@ -141,6 +141,7 @@ static const qg_recipe_row recipes[] = {
              .offset = QG_LOG2_255,
              .threshold = 8,
              .tile_relative = true,
+             .sum_order = QG_SUM_PRODUCT,
              .sums_rounded = true,
              .accumulation = QG_PV_PROMOTED,
              .value_bias = 128,

@@ -104,6 +104,30 @@ QG_DEVICE void qg_tma_prefetch(const qg_tensor_map *map, int x, int y, int z, in
                  "r"(y), "r"(z), "r"(w));
 }
 
+/* Copies a box from shared memory; what lies outside the array is dropped. */
+QG_DEVICE void qg_tma_store(const qg_tensor_map *map, uint32_t from, int x, int y, int z, int w)
+{
+    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
+                 " cp.async.bulk.commit_group;" ::"l"(map),
+                 "r"(from), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
+/* Waits until all but this many of the thread's latest stores have read their shared memory. */
+template <int pending> QG_DEVICE void qg_tma_store_wait()
+{
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
+/* Four 8 x 8 matrices of 16-bit values, laid out in a warp as sums are. Thread t gives the address of row t %
+ * 8 of matrix t / 8. */
+QG_DEVICE void qg_store_matrices(uint32_t row, const uint32_t (&words)[4])
+{
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
 /* Copies a run of global memory. Both addresses and the size are multiples of 16. */
 QG_DEVICE void qg_bulk_load(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier)
 {

@@ -16,7 +16,7 @@ static const attention_setting one_key = {"one key", 1, 1, 1, 5, 1, {0}, NORMAL_
 static const attention_setting many_tasks = {"many tasks",  3,      24, 6, 600, 600, {.causal = true},
                                              NORMAL_INPUTS, QG_BF16};
 static const attention_setting many_pairs = {"many pairs", 2, 40, 20, 500, 300, {0}, NORMAL_INPUTS, QG_BF16};
-static const attention_setting odd_pairs = {"odd pairs", 1, 1, 1, 24700, 40, {0}, NORMAL_INPUTS, QG_BF16};
+static const attention_setting odd_pairs = {"odd pairs", 1, 1, 1, 12600, 300, {0}, NORMAL_INPUTS, QG_BF16};
 static const attention_setting long_keys = {"long", 1, 2, 1, 100, 16403, {0}, SHIFTED_INPUTS, QG_BF16};
 static const attention_setting extreme_settings[] = {
     {"zero Q", 1, 1, 1, 9, 140, {.causal = true}, ZERO_Q, QG_BF16},
@@ -160,7 +160,8 @@ static void kernels_take_many_tasks_and_long_rows(void **state)
         failures += failures_of(*state, (attention_case){recipes[r], "h100", 128, &long_keys, 41}, true);
         failures +=
             failures_of(*state, (attention_case){recipes[r], "h100", dims[1 - r % 2], &many_pairs, 42}, true);
-        failures += failures_of(*state, (attention_case){recipes[r], "h100", 64, &odd_pairs, 43}, true);
+        failures +=
+            failures_of(*state, (attention_case){recipes[r], "h100", dims[r % 2], &odd_pairs, 43}, true);
     }
     assert_int_equal(failures, 0);
 }
