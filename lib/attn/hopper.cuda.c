@@ -3,9 +3,8 @@
 #include <cuda_runtime_api.h>
 
 enum { HOPPER = 90, SWIZZLE_BYTES = 128, MANY_TASKS = 64 };
-enum {
-    SECTION_BYTES = 16 << 20
-}; /* of K and V, which must stay in the L2 cache as Q and the output pass through */
+/* Of K and V, which must stay in the L2 cache as Q and the output pass through it. */
+enum { SECTION_BYTES = 16 << 20 };
 
 static bool is_shared_by_head(const qg_operand_plan *operand)
 {
@@ -67,9 +66,9 @@ const qg_hopper_kernel *qg_hopper_kernel_at(size_t index)
 const qg_hopper_kernel *qg_hopper_find_kernel(const qg_gpu_info *gpu, const qg_attention_problem *problem,
                                               const qg_attention_plan *plan)
 {
-    /* Keys on the chip design another adder. Kernels count keys in an int, a tile beyond the last. */
+    /* Keys on the chip design another adder. Kernels count tokens in an int, two tiles past the last. */
     if (gpu->compute_capability != HOPPER || strcmp(plan->provenance.chip, "h100") != 0 ||
-        problem->keys > INT32_MAX - 2 * QG_SPARE_KEYS || problem->queries > INT32_MAX - QG_SPARE_KEYS)
+        problem->keys > INT32_MAX - 2 * QG_SPARE_KEYS || problem->queries > INT32_MAX - 2 * QG_SPARE_KEYS)
         return NULL;
     const qg_hopper_kernel *best = NULL, *kernel;
     for (size_t i = 0; (kernel = qg_hopper_kernel_at(i)); i++)

@@ -193,6 +193,45 @@ static void kernels_follow_a_recipe_s_keys(void **state)
     assert_int_equal(failures, 0);
 }
 
+/* A view in GPU memory that starts one element into `buffer`, where TMA cannot reach it. */
+static qg_tensor unaligned_copy(qg_context *context, const qg_tensor *tensor, qg_tensor *buffer)
+{
+    assert_ok(context, qg_gpu_tensor_create(context, tensor->type,
+                                            (qg_shape){1, {qg_count(&tensor->shape) + 1}}, buffer));
+    qg_tensor view = {(char *)buffer->data + qg_type_size(tensor->type), tensor->type, tensor->shape,
+                      QG_GPU_MEMORY, NULL};
+    assert_ok(context, qg_tensor_copy(context, tensor, QG_GPU_MEMORY, &view));
+    return view;
+}
+
+static void unaligned_tensors_work_and_nan_stays_in_its_head(void **state)
+{
+    skip_without_gpu(*state);
+    for (size_t r = 0; kernel_recipe(r); r++) {
+        attention_case which = {kernel_recipe(r), "h100", 64, &decoding, 80};
+        attention_inputs inputs = draw_attention_inputs(*state, &which);
+        attention_result clean = run_on(*state, QG_DEVICE_CPU, &which, &inputs, false);
+        size_t spoiled = decoding.heads * which.dim, size = qg_type_size(clean.output.type);
+        set_value(&inputs.q, 0, INFINITY);
+        set_value(&inputs.k, 1, NAN);
+        set_value(&inputs.v, decoding.keys * which.dim - 1, NAN);
+        qg_tensor buffers[4], got = {0};
+        qg_tensor q = unaligned_copy(*state, &inputs.q, &buffers[0]),
+                  k = unaligned_copy(*state, &inputs.k, &buffers[1]);
+        qg_tensor v = unaligned_copy(*state, &inputs.v, &buffers[2]),
+                  output = unaligned_copy(*state, &clean.output, &buffers[3]);
+        assert_ok(*state, qg_gpu_zero(*state, output.data, qg_count(&output.shape) * size));
+        qg_recipe recipe = recipe_of_case(*state, &which);
+        assert_ok(*state,
+                  qg_real_attention(*state, &q, &k, &v, &recipe, &decoding.options, &output, NULL, NULL));
+        assert_ok(*state, qg_tensor_copy(*state, &output, QG_HOST_MEMORY, &got));
+        assert_memory_equal((char *)got.data + spoiled * size, (char *)clean.output.data + spoiled * size,
+                            (qg_count(&got.shape) - spoiled) * size);
+        free_tensors(&inputs.q, &inputs.k, &inputs.v, &clean.output, &clean.lse, &got, &buffers[0],
+                     &buffers[1], &buffers[2], &buffers[3]);
+    }
+}
+
 static void the_model_has_the_bits_of_the_replay(void **state)
 {
     skip_without_gpu(*state);
@@ -266,6 +305,7 @@ int main(int argc, char **argv)
         CONTEXT_TEST(kernels_take_windows_decoding_samples_and_extremes),
         CONTEXT_TEST(kernels_follow_a_recipe_s_keys),
         CONTEXT_TEST(kernels_take_many_tasks_and_long_rows),
+        CONTEXT_TEST(unaligned_tensors_work_and_nan_stays_in_its_head),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
