@@ -150,6 +150,7 @@ int main(int argc, char **argv)
                 measure(context, name, &contests[i], *shape);
         }
     }
+    printf("sgemm ran OpenBLAS's %s kernels; OPENBLAS_CORETYPE chooses others.\n", openblas_get_corename());
     qg_context_destroy(context);
     return 0;
 }

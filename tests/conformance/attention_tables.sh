@@ -14,7 +14,7 @@ against_bf16 sage2 5.01e-4 0.00075
 
 testing "outliers"
 drawn=outliers:2x8192x8x128:f32
-succeeds qg-attn --q $drawn --k $drawn --v $drawn --recipe fa3-bf16 --recipe fa3-e4m3 --recipe sage2 --device cpu --csv
+succeeds qg-attn --q $drawn --k $drawn --v $drawn --recipe fa3-bf16 --recipe fa3-e4m3 --recipe sage2 --rows 256 --device cpu --csv
 near 1.5e-3 20 "$(cells rmse recipe=fa3-bf16 comparison=real_vs_reference)"
 near 2.44e-2 20 "$(cells rmse recipe=fa3-e4m3 comparison=real_vs_reference)"
 near 7.7e-3 20 "$(cells rmse recipe=sage2 comparison=real_vs_reference)"
