@@ -195,10 +195,12 @@ static void place_tile(const qg_replay *replay, size_t first_key, const workspac
 {
     const qg_kernel_plan *kernel = &replay->plan->kernel;
     qg_query_lanes *lanes = &block->lanes;
+    /* A later query's last tile is no earlier. */
+    bool is_last = kernel->scales_last_tile;
     for (size_t lane = 0; lane < block->run.count; lane++) {
         size_t query = block->rows[lane].query;
-        lanes->decodes_first[lane] =
-            kernel->scales_last_tile && qg_is_last_tile(replay->problem, kernel, query, first_key);
+        is_last = is_last && qg_is_last_tile(replay->problem, kernel, query, first_key);
+        lanes->decodes_first[lane] = is_last;
         lanes->takes_cubic[lane] = qg_takes_cubic(replay->problem, kernel, query, first_key);
         if (kernel->first_key_apart && first_key == 0) {
             qg_score_scale scale = {lanes->decode[lane] * work->key_decodes[0],
