@@ -23,13 +23,16 @@ def median_seconds(shape: str) -> float:
         torch.randn(batch, tokens, count, dim, dtype=torch.bfloat16, device="cuda").transpose(1, 2)
         for tokens, count in ((queries, heads), (keys, kv_heads), (keys, kv_heads))
     )
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(WARMING_ROUNDS + ROUNDS)]
+    marks = [
+        torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        for _ in range(WARMING_ROUNDS + ROUNDS)
+    ]
     for mark in marks:
         for _ in range(calls):
             scaled_dot_product_attention(q, k, v, is_causal=bool(causal), enable_gqa=heads != kv_heads)
         mark.record()
     torch.cuda.synchronize()
-    rounds = [start.elapsed_time(end) for start, end in itertools.pairwise(marks)]
+    rounds: list[float] = [start.elapsed_time(end) for start, end in itertools.pairwise(marks)]
     return statistics.median(rounds[-ROUNDS:]) / 1000 / calls
 
 

@@ -34,6 +34,10 @@ static const attention_shape shapes[] = {
     {2, 16, 16, 4096, 4096, 96, false, 0, 0, 0, 0, 0},
 };
 
+enum { FA3_BF16, FA3_E4M3, OWN_E4M3, LITE_INT8, SAGE2, OWN_INT8, RECIPES };
+static const char *const recipes[RECIPES] = {"fa3-bf16",  "fa3-e4m3", "quantgap-e4m3",
+                                             "lite-int8", "sage2",    "quantgap-int8"};
+
 typedef struct {
     qg_context *context;
     qg_tensor q, k, v, output;
@@ -132,37 +136,47 @@ static void report(const attention_shape *shape, const char *what, double second
 }
 
 /* "in all" is from bf16 inputs to the output. The faster e4m3 recipe carries each e4m3 target. */
-static void compare(attention_job *job, const attention_shape *shape, double cudnn)
+static void report_shape(const attention_shape *shape, const recipe_seconds *seconds, double cudnn)
+{
+    recipe_seconds fa3 = seconds[FA3_E4M3], own = seconds[OWN_E4M3];
+    double of_kernel = 1.1 * shape->fa3_e4m3, of_whole = 1.25 * shape->peer;
+    report(shape, "fa3-bf16", seconds[FA3_BF16].whole, cudnn, shape->fa3_bf16);
+    report(shape, "fa3-e4m3 kernel", fa3.kernel, cudnn, fa3.kernel < own.kernel ? of_kernel : 0);
+    report(shape, "quantgap-e4m3 kernel", own.kernel, cudnn, fa3.kernel < own.kernel ? 0 : of_kernel);
+    report(shape, "fa3-e4m3 in all", fa3.whole, cudnn, fa3.whole < own.whole ? of_whole : 0);
+    report(shape, "quantgap-e4m3 in all", own.whole, cudnn, fa3.whole < own.whole ? 0 : of_whole);
+    report(shape, "lite-int8 in all", seconds[LITE_INT8].whole, cudnn, 0);
+    report(shape, "sage2 in all", seconds[SAGE2].whole, cudnn, 0);
+    report(shape, "quantgap-int8 in all", seconds[OWN_INT8].whole, cudnn, shape->sage2);
+}
+
+static void set_shape(attention_job *job, const attention_shape *shape)
 {
     job->q.shape = job->output.shape =
         (qg_shape){4, {shape->batches, shape->queries, shape->heads, shape->dim}};
     job->k.shape = job->v.shape = (qg_shape){4, {shape->batches, shape->keys, shape->kv_heads, shape->dim}};
     job->options.causal = shape->causal;
     job->calls = calls_in_a_round(shape);
-    report(shape, "fa3-bf16", time_recipe(job, "fa3-bf16").whole, cudnn, shape->fa3_bf16);
-
-    recipe_seconds fa3 = time_recipe(job, "fa3-e4m3"), own = time_recipe(job, "quantgap-e4m3");
-    report(shape, "fa3-e4m3 kernel", fa3.kernel, cudnn, fa3.kernel < own.kernel ? 1.1 * shape->fa3_e4m3 : 0);
-    report(shape, "quantgap-e4m3 kernel", own.kernel, cudnn,
-           fa3.kernel < own.kernel ? 0 : 1.1 * shape->fa3_e4m3);
-    report(shape, "fa3-e4m3 in all", fa3.whole, cudnn, fa3.whole < own.whole ? 1.25 * shape->peer : 0);
-    report(shape, "quantgap-e4m3 in all", own.whole, cudnn, fa3.whole < own.whole ? 0 : 1.25 * shape->peer);
-
-    report(shape, "lite-int8 in all", time_recipe(job, "lite-int8").whole, cudnn, 0);
-    report(shape, "sage2 in all", time_recipe(job, "sage2").whole, cudnn, 0);
-    report(shape, "quantgap-int8 in all", time_recipe(job, "quantgap-int8").whole, cudnn, shape->sage2);
 }
 
-/* The same tensors serve all the shapes, so that the GPU never idles and then runs faster for a while. */
-static void compare_all(qg_context *context, const bool *chosen, const double *cudnn)
+/* Each recipe goes through all the shapes without a pause, since the clock swings when the load changes. */
+static void compare(qg_context *context, const bool *chosen, const double *cudnn)
 {
     attention_job job = {context, normal_on_gpu(context, 0), normal_on_gpu(context, 1),
                          normal_on_gpu(context, 2), .output = normal_on_gpu(context, 3)};
+    recipe_seconds seconds[QG_LENGTH(shapes)][RECIPES] = {0};
+    for (size_t recipe = 0; recipe < RECIPES; recipe++) {
+        for (size_t i = 0; i < QG_LENGTH(shapes); i++) {
+            set_shape(&job, &shapes[i]);
+            if (chosen[i])
+                seconds[i][recipe] = time_recipe(&job, recipes[recipe]);
+        }
+    }
     bench_heading("GPU attention: batch, heads/KV heads, queries x keys, dim", "TFLOPS", "cuDNN bf16",
                   "speed");
     for (size_t i = 0; i < QG_LENGTH(shapes); i++)
         if (chosen[i])
-            compare(&job, &shapes[i], cudnn[i]);
+            report_shape(&shapes[i], seconds[i], cudnn[i]);
     qg_tensor *tensors[] = {&job.q, &job.k, &job.v, &job.output};
     for (size_t i = 0; i < QG_LENGTH(tensors); i++)
         qg_tensor_free(tensors[i]);
@@ -181,7 +195,7 @@ int main(int argc, char **argv)
     } else if (any && !time_cudnn(chosen, cudnn)) {
         printf("\nGPU attention: skipped, as its yardstick needs a python3 whose PyTorch has CUDA\n");
     } else if (any) {
-        compare_all(context, chosen, cudnn);
+        compare(context, chosen, cudnn);
     }
     qg_context_destroy(context);
     return 0;

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-enum { HOPPER = 90, SWIZZLE_BYTES = 128, MANY_TASKS = 64 };
+enum { HOPPER = 90, SWIZZLE_BYTES = 128, MANY_TASKS = 64, LAST_WAVES = 3 };
 /* Of K and V, which must stay in the L2 cache as Q and the output pass through it. */
 enum { SECTION_BYTES = 16 << 20 };
 
@@ -117,15 +117,21 @@ static qg_status map_output(qg_context *context, const qg_attention_job *job, qg
     return qg_encode_tensor_map(context, &array, map);
 }
 
-/* Equal tasks go head by head, which keeps K and V in the cache. Unequal ones must also end on short ones. */
-static uint32_t choose_section_heads(const qg_attention_job *job)
+/* Equal tasks go head by head, which keeps K and V in the cache. Unequal ones must also end on enough short
+ * ones to keep every multiprocessor busy until the last long one is done. */
+static void choose_sections(const qg_gpu_info *gpu, qg_hopper_launch *launch)
 {
-    const qg_gpu_operand *k = &job->operands[QG_KEYS], *v = &job->operands[QG_VALUES];
-    size_t bytes = job->problem.keys * k->pitch * (qg_stored_bytes(k->stored) + qg_stored_bytes(v->stored));
-    size_t kv_heads = job->problem.mask == QG_MASK_NONE ? 1 : qg_max_size(SECTION_BYTES / bytes, 1);
-    size_t all = (size_t)k->batches * k->heads;
-    return (uint32_t)qg_divide_up(all, qg_divide_up(all, kv_heads)) *
-           job->operands[QG_QUERIES].heads_of_kv_head;
+    const qg_attention_problem *problem = &launch->job.problem;
+    const qg_gpu_operand *k = &launch->job.operands[QG_KEYS], *v = &launch->job.operands[QG_VALUES];
+    size_t bytes = problem->keys * k->pitch * (qg_stored_bytes(k->stored) + qg_stored_bytes(v->stored));
+    size_t heads = problem->batches * problem->heads, kv_heads = 1, last_heads = 1;
+    if (problem->mask != QG_MASK_NONE) {
+        kv_heads = qg_max_size(SECTION_BYTES / bytes, 1);
+        last_heads = qg_min_size(
+            qg_divide_up((size_t)LAST_WAVES * gpu->multiprocessors, launch->tasks_of_head), heads);
+    }
+    launch->section_heads = (uint32_t)qg_min_size(kv_heads * (problem->heads / problem->kv_heads), heads);
+    launch->last_section = (uint32_t)(heads - last_heads) / launch->section_heads;
 }
 
 /* A pair halves the reads of K and V from the cache, which saves power. Its two tasks must have the same
@@ -147,8 +153,9 @@ qg_status qg_hopper_prepare(qg_context *context, const qg_hopper_kernel *kernel,
     *launch = (qg_hopper_launch){.job = *job,
                                  .tasks = (uint32_t)(problem->batches * problem->heads * tasks_of_head),
                                  .tasks_of_head = (uint32_t)tasks_of_head,
-                                 .section_heads = choose_section_heads(job),
+
                                  .cluster = cluster};
+    choose_sections(qg_gpu_find(context), launch);
     if (!job->totals)
         QG_TRY(map_output(context, job, &launch->output_map));
     for (qg_role role = QG_QUERIES; role < QG_ROLES; role++)

@@ -50,8 +50,10 @@ typedef struct {
     qg_tensor_map output_map;
     qg_attention_job job;
     uint32_t tasks, tasks_of_head;
-    uint32_t section_heads; /* whose tasks are dealt out together, longest first */
-    uint32_t *tasks_taken;  /* beyond each block's first; pairs have no counter */
+    /* The tasks of a section of heads are dealt out together, longest first. The last section may be larger.
+     */
+    uint32_t section_heads, last_section;
+    uint32_t *tasks_taken; /* beyond each block's first; pairs have no counter */
     /* 2 if blocks work in pairs, on adjacent tasks. Each then loads half of every tile, for both. */
     uint32_t cluster;
 } qg_hopper_launch;

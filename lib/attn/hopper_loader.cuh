@@ -24,8 +24,9 @@ template <class S> QG_DEVICE void choose_tiles(const qg_attention_job &job, Task
 template <class S> QG_DEVICE Task make_task(const qg_hopper_launch &launch, uint32_t index)
 {
     const qg_gpu_operand &q = launch.job.operands[QG_QUERIES];
-    uint32_t first_head = index / launch.tasks_of_head / launch.section_heads * launch.section_heads;
-    uint32_t heads = min(launch.section_heads, q.batches * q.heads - first_head);
+    uint32_t section = min(index / launch.tasks_of_head / launch.section_heads, launch.last_section);
+    uint32_t first_head = section * launch.section_heads;
+    uint32_t heads = section < launch.last_section ? launch.section_heads : q.batches * q.heads - first_head;
     uint32_t place = index - first_head * launch.tasks_of_head;
     Task task;
     task.head = first_head + place % heads;

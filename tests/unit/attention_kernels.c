@@ -1,4 +1,4 @@
-/* The CPU replay against a recording of this project's own kernels on an H100, and what its own recipes gain.
+/* The CPU replay against a recording of this project's own kernels on Hopper, and what its own recipes gain.
  */
 #include "core/bits.h"
 #include "tests/support/attention_cases.h"
