@@ -8,7 +8,7 @@ lint: lint-format lint-shell $(addprefix tidy/,$(TIDIED))
 lint-format:
 	clang-format --dry-run --Werror $(FORMATTED)
 lint-shell:
-	shellcheck -x $(wildcard .ci/run) $(shell find make $(CODE_FOLDERS) -name '*.sh')
+	shellcheck -x $(wildcard .ci/run) $(shell find make paper $(CODE_FOLDERS) -name '*.sh')
 tidy/%: FORCE
 	clang-tidy --quiet $* -- $(QG_CFLAGS) $(if $(filter %.isa.c,$*),$(ISA_FLAGS_$(lastword $(ISAS))) -DQG_ISA_SUFFIX=$(lastword $(ISAS)))
 format:
