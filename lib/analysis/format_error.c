@@ -32,7 +32,7 @@ static qg_status measure_codes(qg_context *context, const qg_tensor *input, cons
 qg_status qg_measure_format(qg_context *context, const qg_tensor *input, const qg_format *format,
                             qg_format_report *report)
 {
-    QG_TRY(input->memory == QG_HOST_MEMORY && !format->rotation
+    QG_TRY(input->memory == QG_HOST_MEMORY && qg_rotates_in_runs(format)
                ? measure_codes(context, input, format, report)
                : measure_copy(context, input, format, report));
     report->bits_per_element = qg_bits_per_element(format, &input->shape);
@@ -42,7 +42,7 @@ qg_status qg_measure_format(qg_context *context, const qg_tensor *input, const q
 qg_status qg_check_format_request(qg_context *context, const qg_tensor *input, const qg_format *format)
 {
     QG_TRY(qg_check_format(context, format, &input->shape));
-    double bytes =
-        qg_bits_per_element(format, &input->shape) / 8 + (format->rotation ? 2.0 * sizeof(float) : 0);
+    double bytes = qg_bits_per_element(format, &input->shape) / 8 +
+                   (qg_rotates_in_runs(format) ? 0 : 2.0 * sizeof(float));
     return qg_require_memory(context, (double)qg_count(&input->shape) * bytes + qg_absent_bytes(input));
 }

@@ -202,12 +202,12 @@ static qg_status run_chain(comparison_job *job, qg_tensor *reference)
     return round_and_compare(job);
 }
 
-/* The codes, and the values where they are not read in pieces: rotated ones, or the products with an
- * identity. */
+/* The codes, and the values where they are not read in pieces: those of a long rotation, or the products with
+ * an identity. */
 static double operand_bytes(const qg_tensor *operand, const qg_format *format, bool by_identity)
 {
     double count = (double)qg_count(&operand->shape), depth = (double)qg_columns(&operand->shape);
-    double values = format->rotation || by_identity ? 2 * sizeof(double) : 0;
+    double values = !qg_rotates_in_runs(format) || by_identity ? 2 * sizeof(double) : 0;
     return count * (qg_bits_per_element(format, &operand->shape) / 8 + values) +
            (by_identity ? 2 * depth * depth : 0) + qg_absent_bytes(operand);
 }

@@ -19,7 +19,7 @@ qg_status qg_quantized_factor(qg_context *context, const qg_quantized *quantized
                        "this call takes operands in host memory: use qg_quantized_copy");
     QG_TRY(qg_check_quantized(context, quantized));
     QG_TRY(qg_check_tensor(context, &(qg_tensor){.type = type, .shape = {1, {0}}}));
-    if (!quantized->format.rotation) {
+    if (qg_rotates_in_runs(&quantized->format)) {
         *factor = (qg_factor){
             {.type = type, .shape = quantized->shape}, true, qg_make_decoder(context, quantized, type)};
         return QG_OK;

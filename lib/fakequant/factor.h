@@ -13,7 +13,7 @@ typedef struct {
     qg_decoder decoder;
 } qg_factor;
 
-/* Neither takes ownership. A rotated tensor cannot be read in pieces, and is dequantized whole. */
+/* Neither takes ownership. A tensor with a very long rotation is dequantized whole. */
 qg_factor qg_tensor_factor(const qg_tensor *tensor);
 qg_status qg_quantized_factor(qg_context *context, const qg_quantized *quantized, qg_type type,
                               qg_factor *factor);

@@ -154,7 +154,7 @@ qg_status qg_dump_tensor(qg_context *context, qg_group *group, const char *name,
 static qg_status dump_values(qg_context *context, qg_group *group, const qg_quantized *quantized,
                              const qg_axes *axes)
 {
-    if (!quantized->format.rotation) {
+    if (qg_rotates_in_runs(&quantized->format)) {
         qg_decoder decoder = qg_make_decoder(context, quantized, QG_F32);
         qg_held_array held = {{qg_read_decoded, &decoder}, sizeof(float), quantized->shape};
         return dump_array(context, group, (array){"values", H5T_NATIVE_FLOAT, held, *axes});

@@ -78,6 +78,24 @@ static void halve_to_blocks(const float *restrict inputs, size_t count, size_t b
     }
 }
 
+/* For other blocks below 16. Each entry becomes the largest in a window that starts there, and the windows
+ * double until they are a block long. */
+static void slide_to_blocks(const float *restrict inputs, size_t count, size_t block, size_t blocks,
+                            int32_t *restrict amax)
+{
+    for (size_t i = 0; i < count; i++)
+        amax[i] = qg_magnitude_bits(inputs[i]);
+    memset(amax + count, 0, 16 * sizeof *amax);
+    for (size_t window = 1; window < block; window *= 2) {
+        size_t step = qg_min_size(window, block - window);
+#pragma omp simd
+        for (size_t i = 0; i < count; i++)
+            amax[i] = qg_max(amax[i], amax[i + step]);
+    }
+    for (size_t i = 1; i < blocks; i++)
+        amax[i] = amax[i * block];
+}
+
 /* Fails on NaN and Inf, and on widths that do not suit vectors. */
 static bool quick_block_amax(const float *restrict inputs, size_t count, size_t block, size_t blocks,
                              int32_t *restrict amax)
@@ -90,6 +108,8 @@ static bool quick_block_amax(const float *restrict inputs, size_t count, size_t 
         qg_group_amax(inputs, qg_padded(count), block, amax);
     else if (block <= 8 && (block & (block - 1)) == 0)
         halve_to_blocks(inputs, qg_padded(count), block, amax);
+    else if (block < 16)
+        slide_to_blocks(inputs, qg_padded(count), block, blocks, amax);
     else
         return false;
     int32_t top = 0;

@@ -15,7 +15,6 @@ static void dequantize_runs(qg_isa isa, const qg_dequantize_job *job, size_t fir
         size_t skipped = column % grid->block_columns,
                blocks = qg_divide_up(skipped + length, grid->block_columns);
         /* The kernels read past the end, and stray subnormals there would slow them. */
-
         qg_clear_strip(scales + blocks);
         qg_decode_scale_run(job->scale_type, job->scales,
                             row / grid->block_rows * grid->scale_columns + column / grid->block_columns,
@@ -77,7 +76,6 @@ void qg_dequantize_range(qg_isa isa, const qg_dequantize_job *job, size_t first,
 
 void qg_cpu_dequantize(qg_context *context, const qg_dequantize_job *job)
 {
-
     size_t count = job->grid.rows * job->grid.columns, size = qg_type_size(job->value_type);
 #pragma omp parallel for num_threads(qg_team_size(context, count / QG_ELEMENTS_FOR_A_THREAD))
     for (size_t first = 0; first < count; first += QG_ELEMENTS_FOR_A_THREAD) {

@@ -12,7 +12,7 @@ QG_INLINE void prefetch_strip(const qg_run *run, size_t first)
 
 typedef struct {
     qg_method method;
-    bool divides, stochastic;
+    bool divides, stochastic, grouped;
 } loop_kind;
 
 /* A strip on its way to being rounded. */
@@ -21,16 +21,11 @@ typedef struct {
     uint32_t random[QG_STRIP];
 } scaled_strip;
 
-QG_INLINE bool is_grouped(loop_kind kind)
-{
-    return kind.method != QG_METHOD_GENERAL;
-}
-
 QG_INLINE void scale_strip(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run, size_t first,
                            scaled_strip *strip)
 {
     _Alignas(64) float factors[QG_STRIP];
-    qg_expand_strip(run->factors, is_grouped(kind), first, factors);
+    qg_expand_strip(run->factors, kind.grouped, first, factors);
     for (uint32_t i = 0; i < QG_STRIP; i++) {
         strip->scaled[i] = qg_apply_factor(kind.divides, run->inputs[first + i], factors[i]);
         if (kind.stochastic)
@@ -60,9 +55,31 @@ QG_INLINE void pack_strip(const int32_t *restrict codes, size_t storage_bits, vo
     }
 }
 
-QG_INLINE void write_codes(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run, uint8_t *packed)
+/* `slope` is a power of two, so this rounds once either way. */
+QG_INLINE float line_at(float magnitude, float slope, float offset)
 {
-    size_t bits = (size_t)quantizer->grid.storage_bits, whole = run->count & -(size_t)QG_STRIP;
+#ifdef FP_FAST_FMAF
+    return fmaf(magnitude, slope, offset);
+#else
+    return magnitude * slope + offset;
+#endif
+}
+
+/* qg_encode_nearest() for e2m1, in two thirds of the steps. A magnitude's code is the least of 2x, x + 2,
+ * x / 2 + 4 and 7, and adding 2^23 rounds each to even. */
+QG_INLINE int32_t encode_e2m1(float scaled)
+{
+    float magnitude = fabsf(scaled);
+    float steep = line_at(magnitude, 2, 0x1p23f), middle = magnitude + (0x1p23f + 2);
+    float flat = line_at(magnitude, 0.5f, 0x1p23f + 4), least = steep < middle ? steep : middle;
+    int32_t code = qg_min(qg_bits(least < flat ? least : flat), qg_bits(0x1p23f + 7)) & 7;
+    return qg_pick(qg_bits(scaled) <= qg_bits(-INFINITY), code | 8, code); /* negative, and not NaN */
+}
+
+QG_INLINE void write_codes(const qg_quantizer *quantizer, loop_kind kind, bool is_e2m1, const qg_run *run,
+                           uint8_t *packed)
+{
+    size_t bits = is_e2m1 ? 4 : (size_t)quantizer->grid.storage_bits, whole = run->count & -(size_t)QG_STRIP;
     _Alignas(64) int32_t codes[QG_STRIP];
     _Alignas(64) uint8_t tail[sizeof codes];
     for (size_t first = 0; first < run->count; first += QG_STRIP) {
@@ -70,8 +87,9 @@ QG_INLINE void write_codes(const qg_quantizer *quantizer, loop_kind kind, const 
         scaled_strip strip;
         scale_strip(quantizer, kind, run, first, &strip);
         for (size_t i = 0; i < QG_STRIP; i++)
-            codes[i] = qg_quantize_to_code(quantizer, kind.method, run->inputs[first + i], strip.scaled[i],
-                                           kind.stochastic ? strip.random[i] : 0);
+            codes[i] = is_e2m1 ? encode_e2m1(strip.scaled[i])
+                               : qg_quantize_to_code(quantizer, kind.method, run->inputs[first + i],
+                                                     strip.scaled[i], kind.stochastic ? strip.random[i] : 0);
         pack_strip(codes, bits, first < whole ? packed + first * bits / 8 : tail);
     }
     size_t tail_bits = (run->count - whole) * bits;
@@ -137,11 +155,13 @@ static void store_any_strip(const float *elements, qg_by_element source, size_t 
     _Alignas(64) char values[QG_STRIP * sizeof(double)];
     size_t size = sink->type == QG_F64 ? 8 : sink->type == QG_F32 ? 4 : 2;
     qg_expand_strip(source, false, first, multipliers);
-    convert_strip(elements, multipliers, sink->type, sink->last, values);
-    if (length == QG_STRIP)
-        qg_write_lines((char *)sink->values + first * size, values, QG_STRIP * size, sink->streaming);
-    else
-        memcpy((char *)sink->values + first * size, values, length * size);
+    char *place = (char *)sink->values + first * size;
+    bool in_place = length == QG_STRIP && !sink->streaming;
+    convert_strip(elements, multipliers, sink->type, sink->last, in_place ? place : values);
+    if (length < QG_STRIP)
+        memcpy(place, values, length * size);
+    else if (!in_place)
+        qg_write_lines(place, values, QG_STRIP * size, true);
 }
 
 /* The same for a whole strip of float32, without leaving the registers. */
@@ -208,7 +228,7 @@ QG_INLINE void write_values(const qg_quantizer *quantizer, loop_kind kind, const
         prefetch_strip(run, first);
         scale_strip(quantizer, kind, run, first, &strip);
         round_strip(quantizer, kind, run->inputs + first, &strip, elements);
-        store_float_strip(elements, run->multipliers, is_grouped(kind), first, &sink);
+        store_float_strip(elements, run->multipliers, kind.grouped, first, &sink);
     }
     _Alignas(64) float rest[QG_RUN];
     for (size_t later = first; later < run->count; later += QG_STRIP) {
@@ -232,7 +252,7 @@ QG_INLINE void add_counts(const qg_quantizer *quantizer, loop_kind kind, const q
         scaled_strip strip;
         scale_strip(quantizer, kind, run, first, &strip);
         round_strip(quantizer, kind, run->inputs + first, &strip, elements);
-        qg_expand_strip(run->multipliers, is_grouped(kind), first, multipliers);
+        qg_expand_strip(run->multipliers, kind.grouped, first, multipliers);
         for (size_t i = 0; i < QG_STRIP; i++) {
             qg_tally tally =
                 qg_classify(quantizer, run->inputs[first + i], strip.scaled[i], elements[i], multipliers[i]);
@@ -257,8 +277,11 @@ QG_INLINE void run_loop(const qg_quantizer *shared, loop_kind kind, const qg_run
 {
     const qg_quantizer quantizer = *shared;
     const qg_run run = *shared_run;
-    if (wanted == CODES)
-        write_codes(&quantizer, kind, &run, codes);
+    bool is_e2m1 = quantizer.codec.sign_position == 3 && quantizer.codec.max_bits == qg_bits(6.0f);
+    if (wanted == CODES && kind.method == QG_METHOD_FLOAT && is_e2m1)
+        write_codes(&quantizer, kind, true, &run, codes);
+    else if (wanted == CODES)
+        write_codes(&quantizer, kind, false, &run, codes);
     else if (wanted == VALUES)
         write_values(&quantizer, kind, &run, sink);
     else
@@ -268,15 +291,24 @@ QG_INLINE void run_loop(const qg_quantizer *shared, loop_kind kind, const qg_run
 QG_INLINE void choose_method(const qg_quantizer *quantizer, bool divides, const qg_run *run, product wanted,
                              void *codes, const qg_sink *sink, qg_quantize_counts *counts)
 {
-    qg_method method = run->factors.shift ? quantizer->method : QG_METHOD_GENERAL;
-    if (method == QG_METHOD_FLOAT)
-        run_loop(quantizer, (loop_kind){QG_METHOD_FLOAT, divides, false}, run, wanted, codes, sink, counts);
-    else if (method == QG_METHOD_INTEGER)
-        run_loop(quantizer, (loop_kind){QG_METHOD_INTEGER, divides, false}, run, wanted, codes, sink, counts);
+    const qg_method floats = QG_METHOD_FLOAT, integers = QG_METHOD_INTEGER, general = QG_METHOD_GENERAL;
+    bool grouped = run->factors.shift != 0;
+    if (quantizer->method == floats && grouped)
+        run_loop(quantizer, (loop_kind){floats, divides, .grouped = true}, run, wanted, codes, sink, counts);
+    else if (quantizer->method == floats)
+        run_loop(quantizer, (loop_kind){floats, divides, .grouped = false}, run, wanted, codes, sink, counts);
+    else if (quantizer->method == integers && grouped)
+        run_loop(quantizer, (loop_kind){integers, divides, .grouped = true}, run, wanted, codes, sink,
+                 counts);
+    else if (quantizer->method == integers)
+        run_loop(quantizer, (loop_kind){integers, divides, .grouped = false}, run, wanted, codes, sink,
+                 counts);
     else if (quantizer->stochastic)
-        run_loop(quantizer, (loop_kind){QG_METHOD_GENERAL, divides, true}, run, wanted, codes, sink, counts);
+        run_loop(quantizer, (loop_kind){general, divides, .stochastic = true}, run, wanted, codes, sink,
+                 counts);
     else
-        run_loop(quantizer, (loop_kind){QG_METHOD_GENERAL, divides, false}, run, wanted, codes, sink, counts);
+        run_loop(quantizer, (loop_kind){general, divides, .stochastic = false}, run, wanted, codes, sink,
+                 counts);
 }
 
 QG_INLINE void choose_loop(const qg_quantizer *quantizer, const qg_run *run, product wanted, void *codes,

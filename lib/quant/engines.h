@@ -4,6 +4,9 @@
 
 #include "quant/quantizer.h"
 
+/* The elements that the CPU works on at a time. */
+enum { QG_RUN = 1024 };
+
 QG_INLINE size_t qg_scale_size(qg_scale_type type)
 {
     return type == QG_SCALE_NONE ? 0 : type == QG_SCALE_F32 ? sizeof(float) : 1;
@@ -36,12 +39,16 @@ typedef struct {
     qg_type value_type;
 } qg_dequantize_job;
 
-/* The largest finite magnitude, as float32 bits. */
-QG_INTERNAL int32_t qg_cpu_amax(qg_context *context, const qg_tensor *input);
+/* The largest finite magnitude, as float32 bits. Here and below, the CPU reads its input through the rotator,
+ * unless that is NULL. */
+struct qg_rotator;
+QG_INTERNAL int32_t qg_cpu_amax(qg_context *context, const qg_tensor *input,
+                                const struct qg_rotator *rotator);
 QG_INTERNAL qg_status qg_gpu_amax(qg_context *context, const qg_tensor *input, int32_t *amax);
 
 /* These add to `counts`, unless it is NULL. */
-QG_INTERNAL void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantize_counts *counts);
+QG_INTERNAL void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job,
+                                 const struct qg_rotator *rotator, qg_quantize_counts *counts);
 QG_INTERNAL qg_status qg_gpu_quantize(qg_context *context, const qg_quantize_job *job,
                                       qg_quantize_counts *counts);
 

@@ -7,7 +7,6 @@
 
 enum {
     QG_STRIP = 64,
-    QG_RUN = 1024,
     QG_RUN_ROOM = QG_RUN + QG_STRIP, /* the length of a buffer: spreading overshoots */
     QG_ELEMENTS_FOR_A_THREAD = 1 << 15,
     QG_STREAMING_BYTES = 16 << 20, /* outputs from this size on bypass the caches */
@@ -82,8 +81,17 @@ typedef struct {
     void (*finish_streaming)(void);
 } qg_element_kernels;
 
+/* `count` is a multiple of `size`. The doubles and the weights have room for it, rounded up to QG_STRIP. */
+typedef struct {
+    /* Writes exactly `count` floats, and returns false if some inputs may be NaN or Inf. */
+    bool (*rotate)(const qg_tensor *input, size_t first, size_t count, size_t size, const double *weights,
+                   double *scratch, float *rotated);
+    void (*rotate_back)(double *values, size_t count, size_t size, const double *weights);
+} qg_rotation_kernels;
+
 QG_DECLARE_FOR_EACH_ISA(const qg_block_kernels, qg_block_kernels_for);
 QG_DECLARE_FOR_EACH_ISA(const qg_element_kernels, qg_element_kernels_for);
+QG_DECLARE_FOR_EACH_ISA(const qg_rotation_kernels, qg_rotation_kernels_for);
 
 /* Columns [first, first + count) of a packed row, and entries of an array of scales. */
 void qg_decode_run(const qg_codec *codec, const void *row, size_t first, size_t count, float *values);

@@ -1,6 +1,6 @@
 /* The public calls: checking arguments, choosing the device, and the order of the passes. */
 #include "gpu/runtime.h"
-#include "quant/engines.h"
+#include "quant/decoder.h"
 #include "quant/rows.h"
 
 /* Copying to the GPU takes longer than quantizing in place, so host tensors go there only on request. */
@@ -9,16 +9,17 @@ static bool must_visit_gpu(qg_context *context, qg_memory memory)
     return memory == QG_HOST_MEMORY && qg_gpu_wanted(context, 0);
 }
 
-/* Writes the buffers and global scale of `layout`, or `values` if that is not NULL. Ignores a rotation. */
-static qg_status run_quantizer(qg_context *context, const qg_tensor *input, qg_quantized *layout,
-                               const qg_tensor *values, qg_quantize_counts *counts)
+/* Writes the buffers and global scale of `layout`, or `values` if that is not NULL. The format's rotation is
+ * left to the caller, who may pass a rotator for a host tensor. */
+static qg_status run_quantizer(qg_context *context, const qg_tensor *input, const qg_rotator *rotator,
+                               qg_quantized *layout, const qg_tensor *values, qg_quantize_counts *counts)
 {
     bool on_gpu = input->memory == QG_GPU_MEMORY;
     int32_t amax = 0;
     if (qg_needs_tensor_amax(layout) && on_gpu)
         QG_TRY(QG_ON_GPU(context, qg_gpu_amax(context, input, &amax)));
     else if (qg_needs_tensor_amax(layout))
-        amax = qg_cpu_amax(context, input);
+        amax = qg_cpu_amax(context, input, rotator);
     qg_type value_type = values ? values->type : QG_F32;
     qg_quantize_job job = {qg_make_quantizer(layout, amax, input->type, value_type),
                            input->data,
@@ -31,13 +32,18 @@ static qg_status run_quantizer(qg_context *context, const qg_tensor *input, qg_q
     layout->global_decode = job.quantizer.scaling.decode;
     if (on_gpu)
         return QG_ON_GPU(context, qg_gpu_quantize(context, &job, counts));
-    qg_cpu_quantize(context, &job, counts);
+    qg_cpu_quantize(context, &job, rotator, counts);
     return QG_OK;
 }
 
 static qg_status quantize_rotated(qg_context *context, const qg_tensor *input, qg_quantized *output,
                                   qg_quantize_counts *counts)
 {
+    if (input->memory == QG_HOST_MEMORY && qg_rotates_in_runs(&output->format)) {
+        qg_rotator rotator;
+        qg_make_rotator(context->isa, &output->format, &rotator);
+        return run_quantizer(context, input, &rotator, output, NULL, counts);
+    }
     qg_tensor rotated = {0};
     size_t *non_finite = counts ? &counts->non_finite : NULL;
     qg_status status = qg_prepare_output(context, QG_F32, input->shape, input->memory, &rotated);
@@ -47,7 +53,7 @@ static qg_status quantize_rotated(qg_context *context, const qg_tensor *input, q
                 ? QG_ON_GPU(context, qg_gpu_rotate(context, &output->format, input, &rotated, non_finite))
                 : qg_cpu_rotate(context, &output->format, input, &rotated, non_finite);
     if (status == QG_OK)
-        status = run_quantizer(context, &rotated, output, NULL, counts);
+        status = run_quantizer(context, &rotated, NULL, output, NULL, counts);
     qg_tensor_free(&rotated);
     return status;
 }
@@ -97,7 +103,7 @@ qg_status qg_quantize_and_count(qg_context *context, const qg_tensor *input, con
     if (must_visit_gpu(context, input->memory))
         return quantize_on_gpu(context, input, output, counts);
     return format->rotation ? quantize_rotated(context, input, output, counts)
-                            : run_quantizer(context, input, output, NULL, counts);
+                            : run_quantizer(context, input, NULL, output, NULL, counts);
 }
 
 qg_status qg_quantize(qg_context *context, const qg_tensor *input, const qg_format *format,
@@ -131,14 +137,7 @@ qg_status qg_dequantize(qg_context *context, const qg_quantized *input, qg_tenso
     if (must_visit_gpu(context, input->memory))
         return dequantize_on_gpu(context, input, output);
     const qg_format *format = &input->format;
-    qg_dequantize_job job = {qg_make_grid(input),
-                             qg_make_codec(format->element, format->overflow),
-                             qg_make_decoding(input, format->rotation ? QG_F64 : output->type),
-                             format->scale_type,
-                             input->codes,
-                             input->scales,
-                             output->data,
-                             output->type};
+    qg_dequantize_job job = qg_make_dequantize_job(input, output->type, output->data);
     if (input->memory == QG_GPU_MEMORY)
         return QG_ON_GPU(context, format->rotation ? qg_gpu_dequantize_rotated(context, format, &job)
                                                    : qg_gpu_dequantize(context, &job));
@@ -157,7 +156,7 @@ qg_status qg_fake_quantize(qg_context *context, const qg_tensor *input, const qg
         return QG_OK;
     if (!format->rotation && !must_visit_gpu(context, input->memory)) {
         qg_quantized layout = qg_quantized_layout(format, input->shape, input->memory);
-        return run_quantizer(context, input, &layout, output, counts);
+        return run_quantizer(context, input, NULL, &layout, output, counts);
     }
     qg_quantized quantized = {0};
     qg_status status = qg_quantize_and_count(context, input, format, &quantized, counts);

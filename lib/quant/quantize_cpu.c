@@ -1,5 +1,6 @@
 /* The quantizer on the CPU. A thread takes a tile of whole blocks, finds their scales, then quantizes it run
  * by run while it is still in cache. */
+#include "quant/rotator.h"
 #include "quant/short_rows.h"
 
 enum { PREFETCH_BYTES = 8192 };
@@ -19,6 +20,9 @@ typedef struct {
     qg_by_element factors, multipliers;
     const float *loaded; /* the inputs of a tile that is a single run, once they are read */
     const qg_quantize_job *job;
+    const qg_rotator *rotator;
+    size_t replaced; /* how many NaN and Inf the rotator turned into 0 in the run last read */
+    qg_isa isa;
     const qg_block_kernels *kernels;
     const qg_element_kernels *writer;
     size_t input_size, value_size;
@@ -26,16 +30,41 @@ typedef struct {
     qg_quantize_counts counts;
 } worker;
 
+static size_t index_of(const worker *work, size_t row, size_t column)
+{
+    return row * work->job->quantizer.grid.columns + column;
+}
+
 static const char *input_at(const worker *work, size_t row, size_t column)
 {
-    return (const char *)work->job->input +
-           (row * work->job->quantizer.grid.columns + column) * work->input_size;
+    return (const char *)work->job->input + index_of(work, row, column) * work->input_size;
+}
+
+static qg_tensor input_of(const worker *work)
+{
+    return (qg_tensor){.data = (void *)work->job->input, .type = work->job->input_type};
+}
+
+static int32_t range_amax(qg_isa isa, const qg_tensor *input, const qg_rotator *rotator, size_t first,
+                          size_t count)
+{
+    if (rotator)
+        return qg_rotated_amax(rotator, input, first, count);
+    return QG_CHOOSE_FOR_ISA(isa, qg_block_kernels_for)
+        ->amax((const char *)input->data + first * qg_type_size(input->type), input->type, count);
 }
 
 static const float *load_run(worker *work, size_t row, size_t column, size_t count)
 {
     if (work->loaded)
         return work->loaded;
+    if (work->rotator) {
+        qg_tensor input = input_of(work);
+        work->replaced =
+            qg_rotate_range(work->rotator, &input, index_of(work, row, column), count, work->inputs);
+        qg_clear_strip(work->inputs + count);
+        return work->inputs;
+    }
     return work->kernels->load(&work->job->quantizer, input_at(work, row, column), work->job->input_type,
                                count, work->inputs);
 }
@@ -43,12 +72,13 @@ static const float *load_run(worker *work, size_t row, size_t column, size_t cou
 static void find_amax_of_wide_blocks(worker *work, const tile *part)
 {
     size_t width = work->job->quantizer.grid.block_columns;
+    qg_tensor input = input_of(work);
     for (size_t block = 0; block < part->blocks; block++) {
         work->amax[block] = 0;
         for (size_t row = part->row; row < part->row + part->rows; row++) {
-            int32_t amax =
-                work->kernels->amax(input_at(work, row, part->column + block * width), work->job->input_type,
-                                    qg_min_size(width, part->columns - block * width));
+            int32_t amax = range_amax(work->isa, &input, work->rotator,
+                                      index_of(work, row, part->column + block * width),
+                                      qg_min_size(width, part->columns - block * width));
             work->amax[block] = qg_max(work->amax[block], amax);
         }
     }
@@ -83,7 +113,6 @@ static void scale_blocks(const worker *work, const tile *part, float stretch, fl
 static void measure_errors(worker *work, const tile *part, const float *scales, const float *factors,
                            float *errors)
 {
-
     for (size_t row = part->row; row < part->row + part->rows; row++) {
         qg_run run = {.inputs = load_run(work, row, part->column, part->columns),
                       .factors = {factors, 4},
@@ -160,9 +189,10 @@ static void quantize_run(worker *work, const tile *part, size_t row, size_t colu
                   .factors = work->factors,
                   .multipliers = work->multipliers,
                   .count = count,
-                  .index = row * grid->columns + column,
+                  .index = index_of(work, row, column),
                   .ahead = input + distance,
                   .ahead_size = distance ? work->input_size : 0};
+    work->counts.non_finite += work->replaced;
     if (work->counting)
         work->writer->count(quantizer, &run, &work->counts);
     if (job->values) {
@@ -238,6 +268,8 @@ static void quantize_short_rows(worker *work, const qg_short_rows *plan)
     const qg_quantize_job *job = work->job;
     const qg_grid *grid = &job->quantizer.grid;
     size_t input_row = grid->columns * work->input_size, value_row = grid->columns * work->value_size;
+    size_t code_row = grid->row_bytes, padded_row = plan->width * (size_t)grid->storage_bits / 8;
+    bool has_spare_nibble = grid->storage_bits == 4 && grid->columns % 2;
     _Alignas(64) char inputs[QG_RUN * sizeof(double)] = {0}, results[QG_RUN * sizeof(double)];
     qg_quantize_job padded = *job;
     padded.quantizer.grid = plan->grid;
@@ -260,15 +292,15 @@ static void quantize_short_rows(worker *work, const qg_short_rows *plan)
                          plan->width * work->value_size, rows);
             continue;
         }
-        uint8_t *codes = (uint8_t *)job->codes + row * grid->row_bytes;
-        qg_copy_rows(codes, grid->row_bytes, results, plan->width * (size_t)grid->storage_bits / 8, rows);
-        for (size_t i = 1; i <= rows && grid->storage_bits == 4 && grid->columns % 2; i++)
-            codes[i * grid->row_bytes - 1] &= 0xF;
+        for (size_t i = 0; i < rows && has_spare_nibble; i++)
+            results[i * padded_row + code_row - 1] &= 0xF;
+        qg_copy_rows((char *)job->codes + row * code_row, code_row, results, padded_row, rows);
     }
     work->job = job;
 }
 
-void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantize_counts *counts)
+void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, const qg_rotator *rotator,
+                     qg_quantize_counts *counts)
 {
     const qg_quantizer *quantizer = &job->quantizer;
     const qg_grid *grid = &quantizer->grid;
@@ -279,12 +311,15 @@ void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantiz
 #pragma omp parallel num_threads(qg_team_size(context, grid->rows * grid->columns / QG_ELEMENTS_FOR_A_THREAD)) reduction(+ : saturated, flushed, non_finite)
     {
         worker work = {.job = job,
+                       .rotator = rotator,
+                       .isa = context->isa,
                        .kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_block_kernels_for),
                        .writer = QG_CHOOSE_FOR_ISA(context->isa, qg_element_kernels_for),
                        .input_size = qg_type_size(job->input_type),
                        .value_size = qg_type_size(job->value_type),
                        .counting = counts != NULL};
-        if (plan.width && !quantizer->stochastic) /* Padding would shift the random numbers' indexes. */
+        /* Padding would shift the indexes of random numbers and of groups. */
+        if (plan.width && !quantizer->stochastic && !rotator)
             quantize_short_rows(&work, &plan);
         else
             quantize_tiles(&work);
@@ -297,16 +332,15 @@ void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, qg_quantiz
                                        counts->non_finite + non_finite};
 }
 
-int32_t qg_cpu_amax(qg_context *context, const qg_tensor *input)
+int32_t qg_cpu_amax(qg_context *context, const qg_tensor *input, const qg_rotator *rotator)
 {
-    const qg_block_kernels *kernels = QG_CHOOSE_FOR_ISA(context->isa, qg_block_kernels_for);
-    size_t count = qg_count(&input->shape), size = qg_type_size(input->type);
+    size_t count = qg_count(&input->shape);
     int32_t amax = 0;
 #pragma omp parallel for num_threads(qg_team_size(context, count / QG_ELEMENTS_FOR_A_THREAD))                \
     reduction(max                                                                                            \
               : amax)
     for (size_t first = 0; first < count; first += QG_ELEMENTS_FOR_A_THREAD)
-        amax = qg_max(amax, kernels->amax((const char *)input->data + first * size, input->type,
-                                          qg_min_size(QG_ELEMENTS_FOR_A_THREAD, count - first)));
+        amax = qg_max(amax, range_amax(context->isa, input, rotator, first,
+                                       qg_min_size(QG_ELEMENTS_FOR_A_THREAD, count - first)));
     return amax;
 }

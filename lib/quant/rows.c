@@ -4,8 +4,6 @@
 #include "core/tensor.h"
 #include "quant/kernels.h"
 
-enum { RUN = 1024 };
-
 QG_CLONES static void decode_whole_bytes(qg_codec codec, const void *restrict codes, size_t count,
                                          float *restrict values)
 {
@@ -31,9 +29,9 @@ void qg_decode_run(const qg_codec *codec, const void *row, size_t first, size_t 
         decode_whole_bytes(*codec, (const char *)row + first * (storage_bits / 8), count, values);
         return;
     }
-    for (size_t done = 0; done < count; done += RUN) {
-        uint8_t bytes[RUN + 1];
-        size_t length = qg_min_size(RUN, count - done);
+    for (size_t done = 0; done < count; done += QG_RUN) {
+        uint8_t bytes[QG_RUN + 1];
+        size_t length = qg_min_size(QG_RUN, count - done);
         qg_unpack_nibbles((const uint8_t *)row + (first + done) / 2, 1, length + first % 2, bytes);
         decode_whole_bytes(*codec, bytes + first % 2, length, values + done);
     }
@@ -109,9 +107,9 @@ qg_status qg_unpack_scales(qg_context *context, const qg_quantized *input, qg_te
     QG_TRY(qg_prepare_host_output(context, QG_F32, qg_matrix_shape(input->scale_rows, input->scale_columns),
                                   scales));
     size_t count = qg_count(&scales->shape);
-    for (size_t first = 0; first < count; first += RUN) {
-        float values[RUN];
-        size_t length = qg_min_size(RUN, count - first);
+    for (size_t first = 0; first < count; first += QG_RUN) {
+        float values[QG_RUN];
+        size_t length = qg_min_size(QG_RUN, count - first);
         decode_scales(input->format.scale_type, input->scales, first, length, values);
         qg_store_floats(scales, first, length, values);
     }

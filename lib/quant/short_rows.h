@@ -27,11 +27,7 @@ QG_INLINE qg_short_rows qg_plan_short_rows(const qg_grid *grid, bool one_scale)
     return plan;
 }
 
-QG_INLINE void qg_copy_rows(void *to, size_t to_stride, const void *from, size_t from_stride, size_t rows)
-{
-    for (size_t row = 0; row < rows; row++)
-        memcpy((char *)to + row * to_stride, (const char *)from + row * from_stride,
-               qg_min_size(to_stride, from_stride));
-}
+/* As much of each row as both strides hold. */
+void qg_copy_rows(void *to, size_t to_stride, const void *from, size_t from_stride, size_t rows);
 
 #endif

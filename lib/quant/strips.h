@@ -20,7 +20,6 @@ QG_INLINE void qg_fill_16(float *numbers, float number)
 QG_INLINE void qg_expand_strip(qg_by_element source, bool grouped, size_t first, float *restrict strip)
 {
     if (!grouped && source.shift == 0) {
-
 #pragma GCC unroll 4
         for (size_t i = 0; i < QG_STRIP; i += 16) /* in parts, for the reason that qg_clear_strip() gives */
             memcpy(strip + i, source.numbers + first + i, 16 * sizeof *strip);

@@ -70,8 +70,8 @@ static void blocks_of_any_shape_follow_the_formulas(void **state)
     static const char *const names[] = {
         "e4m3",           "int4", "nvfp4", "mxfp4", "mxint8", "mxfp6:scale=even", "mxfp8:scale=rceil",
         "e5m2:scale=ceil"};
-    static const char *const blocks[] = {"tensor", "row", "1x16",  "1x32", "1x48",  "1x128",
-                                         "1x256",  "1x7", "16x16", "4x1",  "2x1025"};
+    static const char *const blocks[] = {"tensor", "row", "1x16", "1x32",  "1x48", "1x128", "1x256",
+                                         "1x7",    "1x8", "1x15", "16x16", "4x1",  "2x1025"};
     for (size_t shape = 0; shape < QG_LENGTH(shapes); shape++) {
         qg_tensor input = awkward_tensor(*state, QG_BF16, shapes[shape][0], shapes[shape][1]);
         for (size_t i = 0; i < QG_LENGTH(names) * QG_LENGTH(blocks); i++) {
@@ -121,7 +121,7 @@ static void short_rows_equal_single_rows(void **state)
 {
     static const char *const specs[] = {"nvfp4:global=8:like=flashinfer", "nvfp4:global=8:scale=4over6",
                                         "mxfp4:like=modelopt", "e2m1:decode=0.25", "fp16:block=1x4"};
-    static const size_t widths[] = {3, 35, 72};
+    static const size_t widths[] = {1, 3, 7, 13, 35, 72};
     for (size_t i = 0; i < QG_LENGTH(specs) * QG_LENGTH(widths); i++) {
         size_t columns = widths[i % QG_LENGTH(widths)], rows = 33000 / columns + 1;
         qg_format format = format_of(*state, "%s", specs[i / QG_LENGTH(widths)]);

@@ -1,4 +1,4 @@
-/* The libraries' variants, four over six and rotation, against their formulas written out plainly. */
+/* The libraries' variants and four over six, against their formulas written out plainly. */
 #include "tests/support/cast_oracle.h"
 #include "tests/support/quantizing.h"
 
@@ -156,62 +156,10 @@ static void four_over_six_keeps_the_better_scale(void **state)
     qg_tensor_free(&input);
 }
 
-static qg_quantized rotated(qg_context *context, const qg_tensor *input, size_t size, uint64_t seed,
-                            uint64_t stream)
-{
-    qg_format format = format_of(context, "f32:rotate=%zu", size);
-    format.seed = seed;
-    format.stream = stream;
-    qg_quantized quantized = {0};
-    assert_ok(context, qg_quantize(context, input, &format, &quantized));
-    return quantized;
-}
-
-static void rotation_is_signs_then_hadamard(void **state)
-{
-    float identity[64][64] = {{0}};
-    for (size_t i = 0; i < 64; i++)
-        identity[i][i] = 1;
-    qg_tensor input = float_matrix(identity[0], 64, 64);
-    qg_quantized got = rotated(*state, &input, 64, 1, 0), same = rotated(*state, &input, 64, 1, 9),
-                 other = rotated(*state, &input, 64, 2, 0);
-    for (size_t row = 0; row < 64; row++) {
-        float weight = copysignf(0.125f, element_at(&got, row, 0));
-        for (size_t column = 0; column < 64; column++)
-            assert_true(element_at(&got, row, column) ==
-                        (__builtin_parityll(row & column) ? -weight : weight));
-    }
-    assert_memory_equal(got.codes, same.codes, sizeof identity);
-    assert_memory_not_equal(got.codes, other.codes, sizeof identity);
-    qg_quantized_free(&got);
-    qg_quantized_free(&same);
-    qg_quantized_free(&other);
-}
-
-/* Each rotated value is off by at most 2^-24 of itself, and the rotation keeps lengths. */
-static void rotation_turns_back(void **state)
-{
-    qg_tensor input = drawn_tensor(*state, QG_UNIFORM, 0, QG_F32, qg_matrix_shape(3, 8192)), back = {0};
-    for (size_t size = 2; size <= 8192; size *= 2) {
-        qg_quantized got = rotated(*state, &input, size, 0, 0);
-        assert_ok(*state, qg_dequantize(*state, &got, &back));
-        for (size_t i = 0; i < qg_count(&input.shape); i++)
-            assert_within(value_at(&back, i), value_at(&input, i), 0x1p-24 * (sqrt((double)size) + 1));
-        qg_quantized_free(&got);
-    }
-    qg_format format = format_of(*state, "nvfp4:rotate=16384");
-    assert_fails(*state, qg_fake_quantize(*state, &input, &format, &back, NULL), QG_BAD_DATA,
-                 "multiple of it, not 8192");
-    qg_tensor_free(&input);
-    qg_tensor_free(&back);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(variants_disagree_where_their_sources_do),
                                        CONTEXT_TEST(nvfp4_variants_follow_their_formulas),
-                                       CONTEXT_TEST(four_over_six_keeps_the_better_scale),
-                                       CONTEXT_TEST(rotation_is_signs_then_hadamard),
-                                       CONTEXT_TEST(rotation_turns_back)};
+                                       CONTEXT_TEST(four_over_six_keeps_the_better_scale)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
