@@ -247,6 +247,12 @@ static void add_errors(const qg_quantizer *shared, const qg_run *run, float *res
         errors[i] += (quarters[4 * i] + quarters[4 * i + 1]) + (quarters[4 * i + 2] + quarters[4 * i + 3]);
 }
 
+static void draw(qg_random_key key, size_t first, size_t count, uint32_t *random)
+{
+    for (uint32_t i = 0, end = (uint32_t)qg_padded(count); i < end; i++)
+        random[i] = qg_random_bits(key, first, i);
+}
+
 const qg_block_kernels QG_FOR_THIS_ISA(qg_block_kernels_for) = {
-    load,          range_amax,        raise_magnitudes, block_amax, block_scales,
-    block_factors, block_multipliers, store_scales,     spread,     add_errors};
+    load,         range_amax, raise_magnitudes, block_amax, block_scales, block_factors, block_multipliers,
+    store_scales, spread,     add_errors,       draw};

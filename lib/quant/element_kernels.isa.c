@@ -12,33 +12,23 @@ QG_INLINE void prefetch_strip(const qg_run *run, size_t first)
 
 typedef struct {
     qg_method method;
-    bool divides, stochastic, grouped;
+    bool divides, grouped;
 } loop_kind;
 
-/* A strip on its way to being rounded. */
-typedef struct {
-    _Alignas(64) float scaled[QG_STRIP];
-    uint32_t random[QG_STRIP];
-} scaled_strip;
-
-QG_INLINE void scale_strip(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run, size_t first,
-                           scaled_strip *strip)
+QG_INLINE void scale_strip(loop_kind kind, const qg_run *run, size_t first, float *restrict scaled)
 {
     _Alignas(64) float factors[QG_STRIP];
     qg_expand_strip(run->factors, kind.grouped, first, factors);
-    for (uint32_t i = 0; i < QG_STRIP; i++) {
-        strip->scaled[i] = qg_apply_factor(kind.divides, run->inputs[first + i], factors[i]);
-        if (kind.stochastic)
-            strip->random[i] = qg_random_bits(quantizer->key, run->index + first, i);
-    }
+    for (size_t i = 0; i < QG_STRIP; i++)
+        scaled[i] = qg_apply_factor(kind.divides, run->inputs[first + i], factors[i]);
 }
 
-QG_INLINE void round_strip(const qg_quantizer *quantizer, loop_kind kind, const float *inputs,
-                           const scaled_strip *strip, float *restrict elements)
+QG_INLINE void round_strip(const qg_quantizer *quantizer, loop_kind kind, const qg_run *run, size_t first,
+                           const float *scaled, float *restrict elements)
 {
     for (size_t i = 0; i < QG_STRIP; i++)
-        elements[i] = qg_quantize_to_element(quantizer, kind.method, inputs[i], strip->scaled[i],
-                                             kind.stochastic ? strip->random[i] : 0);
+        elements[i] = qg_quantize_to_element(quantizer, kind.method, run->inputs[first + i], scaled[i],
+                                             run->random[first + i]);
 }
 
 QG_INLINE void pack_strip(const int32_t *restrict codes, size_t storage_bits, void *restrict packed)
@@ -84,12 +74,12 @@ QG_INLINE void write_codes(const qg_quantizer *quantizer, loop_kind kind, bool i
     _Alignas(64) uint8_t tail[sizeof codes];
     for (size_t first = 0; first < run->count; first += QG_STRIP) {
         prefetch_strip(run, first);
-        scaled_strip strip;
-        scale_strip(quantizer, kind, run, first, &strip);
+        _Alignas(64) float scaled[QG_STRIP];
+        scale_strip(kind, run, first, scaled);
         for (size_t i = 0; i < QG_STRIP; i++)
-            codes[i] = is_e2m1 ? encode_e2m1(strip.scaled[i])
+            codes[i] = is_e2m1 ? encode_e2m1(scaled[i])
                                : qg_quantize_to_code(quantizer, kind.method, run->inputs[first + i],
-                                                     strip.scaled[i], kind.stochastic ? strip.random[i] : 0);
+                                                     scaled[i], run->random[first + i]);
         pack_strip(codes, bits, first < whole ? packed + first * bits / 8 : tail);
     }
     size_t tail_bits = (run->count - whole) * bits;
@@ -224,18 +214,18 @@ QG_INLINE void write_values(const qg_quantizer *quantizer, loop_kind kind, const
     size_t first = 0;
     for (; first < quick_length(&sink, run->count); first += QG_STRIP) {
         _Alignas(64) float elements[QG_STRIP];
-        scaled_strip strip;
+        _Alignas(64) float scaled[QG_STRIP];
         prefetch_strip(run, first);
-        scale_strip(quantizer, kind, run, first, &strip);
-        round_strip(quantizer, kind, run->inputs + first, &strip, elements);
+        scale_strip(kind, run, first, scaled);
+        round_strip(quantizer, kind, run, first, scaled, elements);
         store_float_strip(elements, run->multipliers, kind.grouped, first, &sink);
     }
     _Alignas(64) float rest[QG_RUN];
     for (size_t later = first; later < run->count; later += QG_STRIP) {
-        scaled_strip strip;
+        _Alignas(64) float scaled[QG_STRIP];
         prefetch_strip(run, later);
-        scale_strip(quantizer, kind, run, later, &strip);
-        round_strip(quantizer, kind, run->inputs + later, &strip, rest + later);
+        scale_strip(kind, run, later, scaled);
+        round_strip(quantizer, kind, run, later, scaled, rest + later);
     }
     for (; first < run->count; first += QG_STRIP)
         store_any_strip(rest + first, run->multipliers, first, qg_min_size(QG_STRIP, run->count - first),
@@ -249,13 +239,13 @@ QG_INLINE void add_counts(const qg_quantizer *quantizer, loop_kind kind, const q
     _Alignas(64) int32_t lanes[QG_STRIP] = {0}; /* three counts of 10 bits in each */
     for (size_t first = 0; first < run->count; first += QG_STRIP) {
         _Alignas(64) float elements[QG_STRIP], multipliers[QG_STRIP];
-        scaled_strip strip;
-        scale_strip(quantizer, kind, run, first, &strip);
-        round_strip(quantizer, kind, run->inputs + first, &strip, elements);
+        _Alignas(64) float scaled[QG_STRIP];
+        scale_strip(kind, run, first, scaled);
+        round_strip(quantizer, kind, run, first, scaled, elements);
         qg_expand_strip(run->multipliers, kind.grouped, first, multipliers);
         for (size_t i = 0; i < QG_STRIP; i++) {
             qg_tally tally =
-                qg_classify(quantizer, run->inputs[first + i], strip.scaled[i], elements[i], multipliers[i]);
+                qg_classify(quantizer, run->inputs[first + i], scaled[i], elements[i], multipliers[i]);
             lanes[i] += tally.saturated + (tally.flushed << 10) + (tally.non_finite << 20);
         }
     }
@@ -270,69 +260,68 @@ QG_INLINE void add_counts(const qg_quantizer *quantizer, loop_kind kind, const q
     counts->non_finite += (size_t)non_finite;
 }
 
-typedef enum { CODES, VALUES, COUNTS } product;
+typedef struct {
+    enum { CODES, VALUES, COUNTS } product;
+    void *codes;
+    const qg_sink *sink;
+    qg_quantize_counts *counts;
+} goal;
 
-QG_INLINE void run_loop(const qg_quantizer *shared, loop_kind kind, const qg_run *shared_run, product wanted,
-                        void *codes, const qg_sink *sink, qg_quantize_counts *counts)
+QG_INLINE void run_loop(const qg_quantizer *shared, loop_kind kind, const qg_run *shared_run, goal wanted)
 {
     const qg_quantizer quantizer = *shared;
     const qg_run run = *shared_run;
     bool is_e2m1 = quantizer.codec.sign_position == 3 && quantizer.codec.max_bits == qg_bits(6.0f);
-    if (wanted == CODES && kind.method == QG_METHOD_FLOAT && is_e2m1)
-        write_codes(&quantizer, kind, true, &run, codes);
-    else if (wanted == CODES)
-        write_codes(&quantizer, kind, false, &run, codes);
-    else if (wanted == VALUES)
-        write_values(&quantizer, kind, &run, sink);
+    if (wanted.product == CODES && kind.method == QG_METHOD_FLOAT && is_e2m1)
+        write_codes(&quantizer, kind, true, &run, wanted.codes);
+    else if (wanted.product == CODES)
+        write_codes(&quantizer, kind, false, &run, wanted.codes);
+    else if (wanted.product == VALUES)
+        write_values(&quantizer, kind, &run, wanted.sink);
     else
-        add_counts(&quantizer, kind, &run, counts);
+        add_counts(&quantizer, kind, &run, wanted.counts);
 }
 
-QG_INLINE void choose_method(const qg_quantizer *quantizer, bool divides, const qg_run *run, product wanted,
-                             void *codes, const qg_sink *sink, qg_quantize_counts *counts)
+QG_INLINE void choose_grouping(const qg_quantizer *quantizer, qg_method method, bool divides,
+                               const qg_run *run, goal wanted)
 {
-    const qg_method floats = QG_METHOD_FLOAT, integers = QG_METHOD_INTEGER, general = QG_METHOD_GENERAL;
-    bool grouped = run->factors.shift != 0;
-    if (quantizer->method == floats && grouped)
-        run_loop(quantizer, (loop_kind){floats, divides, .grouped = true}, run, wanted, codes, sink, counts);
-    else if (quantizer->method == floats)
-        run_loop(quantizer, (loop_kind){floats, divides, .grouped = false}, run, wanted, codes, sink, counts);
-    else if (quantizer->method == integers && grouped)
-        run_loop(quantizer, (loop_kind){integers, divides, .grouped = true}, run, wanted, codes, sink,
-                 counts);
-    else if (quantizer->method == integers)
-        run_loop(quantizer, (loop_kind){integers, divides, .grouped = false}, run, wanted, codes, sink,
-                 counts);
-    else if (quantizer->stochastic)
-        run_loop(quantizer, (loop_kind){general, divides, .stochastic = true}, run, wanted, codes, sink,
-                 counts);
+    if (method != QG_METHOD_GENERAL && run->factors.shift)
+        run_loop(quantizer, (loop_kind){method, divides, true}, run, wanted);
     else
-        run_loop(quantizer, (loop_kind){general, divides, .stochastic = false}, run, wanted, codes, sink,
-                 counts);
+        run_loop(quantizer, (loop_kind){method, divides, false}, run, wanted);
 }
 
-QG_INLINE void choose_loop(const qg_quantizer *quantizer, const qg_run *run, product wanted, void *codes,
-                           const qg_sink *sink, qg_quantize_counts *counts)
+QG_INLINE void choose_method(const qg_quantizer *quantizer, bool divides, const qg_run *run, goal wanted)
+{
+    if (quantizer->method == QG_METHOD_FLOAT)
+        choose_grouping(quantizer, QG_METHOD_FLOAT, divides, run, wanted);
+    else if (quantizer->method == QG_METHOD_INTEGER)
+        choose_grouping(quantizer, QG_METHOD_INTEGER, divides, run, wanted);
+    else
+        choose_grouping(quantizer, QG_METHOD_GENERAL, divides, run, wanted);
+}
+
+QG_INLINE void choose_loop(const qg_quantizer *quantizer, const qg_run *run, goal wanted)
 {
     if (quantizer->divides)
-        choose_method(quantizer, true, run, wanted, codes, sink, counts);
+        choose_method(quantizer, true, run, wanted);
     else
-        choose_method(quantizer, false, run, wanted, codes, sink, counts);
+        choose_method(quantizer, false, run, wanted);
 }
 
 static void to_codes(const qg_quantizer *quantizer, const qg_run *run, void *codes)
 {
-    choose_loop(quantizer, run, CODES, codes, NULL, NULL);
+    choose_loop(quantizer, run, (goal){CODES, .codes = codes});
 }
 
 static void to_values(const qg_quantizer *quantizer, const qg_run *run, const qg_sink *sink)
 {
-    choose_loop(quantizer, run, VALUES, NULL, sink, NULL);
+    choose_loop(quantizer, run, (goal){VALUES, .sink = sink});
 }
 
 static void count_run(const qg_quantizer *quantizer, const qg_run *run, qg_quantize_counts *counts)
 {
-    choose_loop(quantizer, run, COUNTS, NULL, NULL, counts);
+    choose_loop(quantizer, run, (goal){COUNTS, .counts = counts});
 }
 
 static void finish_streaming(void)

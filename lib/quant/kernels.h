@@ -32,9 +32,9 @@ typedef struct {
     const float *inputs;
     qg_by_element factors, multipliers;
     size_t count;
-    size_t index;      /* of the first in the tensor */
-    const char *ahead; /* input to prefetch meanwhile */
-    size_t ahead_size; /* of one element there */
+    const uint32_t *random; /* zeros, unless rounding is stochastic */
+    const char *ahead;      /* input to prefetch meanwhile */
+    size_t ahead_size;      /* of one element there */
 } qg_run;
 
 /* Where values go: exactly `count` of them are written. */
@@ -67,6 +67,8 @@ typedef struct {
     qg_by_element (*spread)(const float *numbers, size_t block, size_t skipped, size_t count, float *buffer);
     /* Adds to the error of each block of 16. The run's multipliers are the candidate scales. */
     void (*add_errors)(const qg_quantizer *quantizer, const qg_run *run, float *errors);
+    /* Stochastic rounding's bits for the elements from `first` on. */
+    void (*draw)(qg_random_key key, size_t first, size_t count, uint32_t *random);
 } qg_block_kernels;
 
 typedef struct {

@@ -17,6 +17,7 @@ typedef struct {
     /* For each element of a run. */
     float inputs[QG_RUN_ROOM], magnitudes[QG_RUN_ROOM], spread_factors[QG_RUN_ROOM],
         spread_multipliers[QG_RUN_ROOM];
+    uint32_t random[QG_RUN];
     qg_by_element factors, multipliers;
     const float *loaded; /* the inputs of a tile that is a single run, once they are read */
     const qg_quantize_job *job;
@@ -189,14 +190,16 @@ static void quantize_run(worker *work, const tile *part, size_t row, size_t colu
                   .factors = work->factors,
                   .multipliers = work->multipliers,
                   .count = count,
-                  .index = index_of(work, row, column),
+                  .random = work->random,
                   .ahead = input + distance,
                   .ahead_size = distance ? work->input_size : 0};
+    if (quantizer->stochastic)
+        work->kernels->draw(quantizer->key, index_of(work, row, column), count, work->random);
     work->counts.non_finite += work->replaced;
     if (work->counting)
         work->writer->count(quantizer, &run, &work->counts);
     if (job->values) {
-        qg_sink sink = {(char *)job->values + run.index * work->value_size, job->value_type,
+        qg_sink sink = {(char *)job->values + index_of(work, row, column) * work->value_size, job->value_type,
                         quantizer->decoding.last, work->streaming};
         work->writer->to_values(quantizer, &run, &sink);
     } else {
@@ -238,7 +241,7 @@ static void start_worker(worker *work)
     spread_blocks(work, 0, qg_min_size(QG_RUN, quantizer->grid.columns));
 }
 
-/* This and the next share their loop among the calling team. */
+/* This and quantize_short_rows() share their loop among the calling team. */
 static void quantize_tiles(worker *work)
 {
     const qg_quantizer *quantizer = &work->job->quantizer;
@@ -263,6 +266,13 @@ static void quantize_tiles(worker *work)
     work->writer->finish_streaming();
 }
 
+static void draw_for_short_rows(worker *work, size_t columns, size_t width, size_t row, size_t rows)
+{
+    _Alignas(64) uint32_t random[QG_RUN];
+    work->kernels->draw(work->job->quantizer.key, row * columns, rows * columns, random);
+    qg_copy_rows(work->random, width * sizeof *random, random, columns * sizeof *random, rows);
+}
+
 static void quantize_short_rows(worker *work, const qg_short_rows *plan)
 {
     const qg_quantize_job *job = work->job;
@@ -273,6 +283,7 @@ static void quantize_short_rows(worker *work, const qg_short_rows *plan)
     _Alignas(64) char inputs[QG_RUN * sizeof(double)] = {0}, results[QG_RUN * sizeof(double)];
     qg_quantize_job padded = *job;
     padded.quantizer.grid = plan->grid;
+    padded.quantizer.stochastic = false; /* Its bits follow the indexes without padding, so are drawn here. */
     padded.input = inputs;
     padded.codes = results;
     padded.values = job->values ? results : NULL;
@@ -283,6 +294,8 @@ static void quantize_short_rows(worker *work, const qg_short_rows *plan)
         size_t rows = qg_min_size(plan->rows, grid->rows - row);
         qg_copy_rows(inputs, plan->width * work->input_size, (const char *)job->input + row * input_row,
                      input_row, rows);
+        if (job->quantizer.stochastic)
+            draw_for_short_rows(work, grid->columns, plan->width, row, rows);
         quantize_tile(work, &(tile){.rows = 1,
                                     .columns = rows * plan->width,
                                     .blocks = rows * grid->scale_columns,
@@ -318,8 +331,7 @@ void qg_cpu_quantize(qg_context *context, const qg_quantize_job *job, const qg_r
                        .input_size = qg_type_size(job->input_type),
                        .value_size = qg_type_size(job->value_type),
                        .counting = counts != NULL};
-        /* Padding would shift the indexes of random numbers and of groups. */
-        if (plan.width && !quantizer->stochastic && !rotator)
+        if (plan.width && !rotator) /* Padding would shift the groups. */
             quantize_short_rows(&work, &plan);
         else
             quantize_tiles(&work);

@@ -34,10 +34,14 @@ qg_grid qg_make_grid(const qg_quantized *layout)
                     layout->scale_columns,
                     layout->row_bytes,
                     qg_storage_bits(layout->format.element.bits)};
-    if (layout->format.scale_rule != QG_RULE_FOUR_OVER_SIX)
+    bool any_width = layout->format.scale_rule != QG_RULE_FOUR_OVER_SIX;
+    if (any_width)
         grid.block_columns = qg_min_size(grid.block_columns, qg_max_size(grid.columns, 1));
+    /* A block as wide as the tensor is one stretch of it, however tall. */
+    bool stretches = any_width && grid.scale_columns == 1 && layout->memory == QG_HOST_MEMORY;
     bool whole_bytes = grid.storage_bits > 4 || grid.columns % 2 == 0;
-    bool whole_blocks = grid.block_rows == 1 && grid.scale_columns * grid.block_columns == grid.columns;
+    bool whole_blocks =
+        (grid.block_rows == 1 || stretches) && grid.scale_columns * grid.block_columns == grid.columns;
     /* A GPU's threads take 16 columns at a time, which must not cross from one row's block into the next. */
     if (layout->memory == QG_GPU_MEMORY && grid.block_columns % 16)
         whole_blocks = false;
@@ -46,7 +50,8 @@ qg_grid qg_make_grid(const qg_quantized *layout)
     grid.columns *= grid.rows;
     grid.row_bytes *= grid.rows;
     grid.scale_columns *= layout->scale_rows;
-    grid.block_columns = whole_blocks ? grid.block_columns : grid.columns;
+    grid.block_columns =
+        whole_blocks ? grid.block_columns * qg_min_size(grid.block_rows, grid.rows) : grid.columns;
     grid.rows = grid.block_rows = 1;
     return grid;
 }

@@ -116,6 +116,22 @@ static void bits_depend_on_neither_threads_nor_instruction_set(void **state)
     }
 }
 
+static void stochastic_rounding_depends_on_the_index_alone(void **state)
+{
+    enum { COUNT = 3 * 7 * 35 * 45 };
+    static const size_t widths[] = {3, 7, 35, 315};
+    qg_tensor input = drawn_tensor(*state, QG_NORMAL, 0, QG_F32, qg_matrix_shape(1, COUNT));
+    qg_tensor expected = faked_as(*state, "e2m1:round=stochastic", &input, NULL);
+    for (size_t i = 0; i < QG_LENGTH(widths); i++) {
+        input.shape = qg_matrix_shape(COUNT / widths[i], widths[i]);
+        qg_tensor got = faked_as(*state, "e2m1:round=stochastic", &input, NULL);
+        assert_same_floats("values", got.data, expected.data, COUNT);
+        qg_tensor_free(&got);
+    }
+    qg_tensor_free(&input);
+    qg_tensor_free(&expected);
+}
+
 /* Short rows are padded and joined, which must not show. A single row is never treated so. */
 static void short_rows_equal_single_rows(void **state)
 {
@@ -314,6 +330,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(blocks_of_any_shape_follow_the_formulas),
                                        CONTEXT_TEST(bits_depend_on_neither_threads_nor_instruction_set),
+                                       CONTEXT_TEST(stochastic_rounding_depends_on_the_index_alone),
                                        CONTEXT_TEST(short_rows_equal_single_rows),
                                        CONTEXT_TEST(the_type_that_holds_the_values_does_not_matter),
                                        CONTEXT_TEST(dequantizing_rounds_once),
