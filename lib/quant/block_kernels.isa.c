@@ -112,6 +112,8 @@ static bool quick_block_amax(const float *restrict inputs, size_t count, size_t 
         slide_to_blocks(inputs, qg_padded(count), block, blocks, amax);
     else
         return false;
+    if (block < 16) /* Partial results, NaN among them, must not reach the scales' spare lanes. */
+        memset(amax + blocks, 0, 16 * sizeof *amax);
     int32_t top = 0;
     for (size_t i = 0; i < blocks; i++)
         top = qg_max(top, amax[i]);

@@ -91,6 +91,7 @@ QG_INLINE qg_nudge qg_make_nudge(qg_rounding rounding)
 QG_INLINE int32_t qg_round_magnitude(const qg_codec *codec, int32_t magnitude, qg_nudge nudge)
 {
     int32_t exponent = qg_max(magnitude >> 23, 1), lowest = codec->normal_bits >> 23;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): exponents are from 1 to 255. */
     uint32_t fixed = (uint32_t)(magnitude - ((qg_min(exponent, lowest) - 1) << 23));
     int32_t wanted_shift = codec->dropped_bits + qg_max(lowest - exponent, 0);
     int32_t shift = qg_min(wanted_shift, 31);
