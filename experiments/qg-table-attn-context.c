@@ -1,7 +1,7 @@
 /* The error of a chip's adder in attention against the number of keys, beside the error that fake shows. */
 #include "harness/attention_table.h"
 
-enum { QUERIES = 64, DIM = 128, FEWEST_KEYS = 128, MOST_KEYS = 131072, QUICK_KEYS = 8192, GROWTH = 4 };
+enum { QUERIES = 64, DIM = 128, FEWEST_KEYS = 128, MOST_KEYS = 131072, QUICK_KEYS = 2048, GROWTH = 4 };
 
 static const char *const specs[] = {"fa3-bf16", "fa3-e4m3",  "vllm-e4m3",    "sage2",
                                     "fa4-e4m3", "fa4-nvfp4", "quantgap-int8"};

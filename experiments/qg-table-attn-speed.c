@@ -16,8 +16,8 @@ int main(int argc, char **argv)
                        "dim 128, on normal inputs and with outliers; on an H100, their speed too.",
                    .takes = TAKES_PLOT | TAKES_QUICK | TAKES_DEVICE},
         argc, argv);
-    size_t heads = run.quick ? 1 : 16;
-    attention_case shape = {1, heads, heads, 16384, 16384, 128, .cpu_rows = 128, .type = QG_BF16};
+    size_t heads = run.quick ? 1 : 16, tokens = run.quick ? 1024 : 16384;
+    attention_case shape = {1, heads, heads, tokens, tokens, 128, .cpu_rows = 128, .type = QG_BF16};
     size_t cases = COUNT_OF(distributions);
     progress_begin(attention_case_work(&shape, COUNT_OF(methods)) * (double)cases);
     table results = {0};

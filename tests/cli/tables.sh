@@ -48,9 +48,9 @@ contains y.svg published
 
 testing "attention's adder against the context, against an H100's measurements"
 succeeds qg-table-attn-context --quick --device cpu --csv --plot y.svg
-near 0.14 10 "$(cells adder_error v=positive keys=8192 recipe=fa3-e4m3)"
+near 0.0338 1 "$(cells adder_error v=positive keys=2048 recipe=fa3-e4m3)"
 between 0 0.002 "$(cells adder_error v=positive recipe=vllm-e4m3)"
-between 0 0.003 "$(cells relative_norm v=positive keys=8192 comparison=fake_vs_reference)"
+between 0 0.003 "$(cells relative_norm v=positive keys=2048 recipe=fa3-e4m3 comparison=fake_vs_reference)"
 contains y.svg sage2
 
 testing "Hopper's recipes, which have no time on a CPU"
