@@ -123,7 +123,7 @@ static const qg_recipe_row recipes[] = {
              .accumulation = QG_PV_PROMOTED,
          }},
     {"quantgap-int8", "ours: rotated INT8 Q, K and V, and uint8 P against each tile's maximum",
-     .chip = "h100", .tiles = &own_int8_tiles,
+     .chip = "h100", .recorded_dim = 256, .tiles = &own_int8_tiles,
      .kernel =
          {
              .input_type = QG_BF16,
@@ -149,7 +149,7 @@ static const qg_recipe_row recipes[] = {
          }},
     {"quantgap-e4m3",
      "ours: rotated e4m3 Q and K, e4m3 P straight from the logits, and each tile added in float32",
-     .chip = "h100", .tiles = &own_e4m3_tiles,
+     .chip = "h100", .recorded_dim = 256, .tiles = &own_e4m3_tiles,
      .kernel =
          {
              .input_type = QG_BF16,

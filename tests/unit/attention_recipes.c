@@ -214,6 +214,7 @@ static void evidence_and_types_are_the_recipes_own(void **state)
                     {"fa3-e4m3:input=fp16", NULL, "h100", QG_EVIDENCE_PUBLISHED, QG_BF16},
                     {"fa3-fp16", NULL, "h100", QG_EVIDENCE_PUBLISHED, QG_FP16},
                     {"fa4-e4m3", NULL, "b200", QG_EVIDENCE_PUBLISHED, QG_BF16},
+                    {"quantgap-int8", NULL, "h100", QG_EVIDENCE_RECORDINGS, QG_BF16},
                     {"sage2:input=fp16", "exact", "exact", QG_EVIDENCE_NONE, QG_FP16}};
     attention_test test = drawn_attention(*state, (attention_extent){1, 2, 2, 1, 1, 64}, QG_BF16);
     for (size_t i = 0; i < QG_LENGTH(expected); i++) {
