@@ -113,7 +113,8 @@ static bool try_convention(qg_scaled_weight *weight, bool is_any_stated)
     if ((is_fp8 || !is_float) &&
         (try_block(weight, 1, columns) || try_block(weight, rows, columns) || try_block(weight, rows, 1)))
         return true;
-    if (is_any_stated)
+    /* Integers with other runs than MX's under its scales are more likely packed FP4. */
+    if (is_any_stated || (!is_float && weight->scale_encoding->kind == QG_CODES_E8M0))
         return false;
     return (is_fp8 && (try_block(weight, FP8_BLOCK, FP8_BLOCK) || try_block(weight, 1, FP8_BLOCK))) ||
            try_exact_block(weight);

@@ -1,9 +1,8 @@
 /* The datasets of an HDF5 file as a source. */
-#include "io/catalog.h"
 #include "io/hdf5_common.h"
+#include "io/hdf5_storage.h"
 
 #include <hdf5_hl.h>
-#include <limits.h>
 
 typedef struct {
     qg_context *context;
@@ -78,70 +77,57 @@ static void describe_shape(qg_context *context, hid_t space, qg_item *item)
     item->bytes = qg_count(shape) * qg_divide_up((size_t)item->encoding->element.bits, 8);
 }
 
-static void check_filters(qg_source *source, hid_t options, qg_item *item)
-{
-    for (int i = 0; i < H5Pget_nfilters(options); i++) {
-        char name[40] = "";
-        H5Z_filter_t filter =
-            H5Pget_filter2(options, (unsigned)i, NULL, NULL, NULL, sizeof name - 1, name, NULL);
-        if (H5Zfilter_avail(filter) <= 0)
-            item->fault = qg_source_text(
-                source,
-                "'%s' of '%s' needs HDF5 filter %d (%s), which is not installed: set "
-                "HDF5_PLUGIN_PATH to a folder with its plugin, or save with compression='gzip'",
-                item->key, item->path, filter, *name ? name : "unnamed");
-    }
-}
-
-/* The values may lie in other files. HDF5 would read zeros for a missing part of a virtual dataset. */
-static void use_storage(qg_source *source, hid_t dataset, hid_t options, qg_item *item)
-{
-    char home[PATH_MAX] = "", part[PATH_MAX] = "";
-    H5Fget_name(dataset, home, sizeof home);
-    qg_source_use(source, home);
-    for (int i = 0; i < H5Pget_external_count(options); i++)
-        if (H5Pget_external(options, (unsigned)i, sizeof part - 1, part, NULL, NULL) >= 0)
-            qg_source_use(source, part);
-    size_t parts = 0;
-    if (H5Pget_layout(options) == H5D_VIRTUAL)
-        H5Pget_virtual_count(options, &parts);
-    for (size_t i = 0; i < parts; i++) {
-        H5Pget_virtual_filename(options, i, part, sizeof part);
-        if (strcmp(part, ".") != 0 && !strchr(part, '%') &&
-            !qg_source_use(source, qg_source_beside(source, home, part)) && !qg_source_use(source, part))
-            item->fault = qg_source_text(source, "'%s' of '%s' is partly in '%s', which is missing",
-                                         item->key, item->path, part);
-    }
-}
-
 static qg_status add_dataset(const listing *list, hid_t dataset, const char *key)
 {
     qg_source *source = list->source;
     qg_item item = {.key = key, .path = source->path};
-    hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset), options = H5Dget_create_plist(dataset);
+    hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset);
     describe_type(source, type, &item);
     describe_shape(list->context, space, &item);
     if (qg_source_wants(source, item.encoding) && !item.entry.skipped) {
-        check_filters(source, options, &item);
-        use_storage(source, dataset, options, &item);
+        qg_check_hdf5_storage(source, dataset, &item);
         const char *last = strrchr(key, '/');
         item.is_auxiliary = list->is_dump && last && strcmp(last, "/scales") == 0;
         item.entry.skipped = item.is_auxiliary ? "part of the quantization" : NULL;
     }
-    H5Pclose(options);
     H5Sclose(space);
     H5Tclose(type);
     return qg_source_add(list->context, source, item);
 }
 
-/* A link that leads nowhere is left out, but an object of this file that does not open is damage. */
+/* HDF5 does not descend through such a link, and its datasets must not go missing unmentioned. */
+static qg_status add_linked_group(const listing *list, const char *key)
+{
+    qg_item item = {
+        .entry = {.stored = "group", .skipped = "a link to a group: name it to read its datasets"},
+        .key = key,
+        .path = list->source->path,
+        .encoding = qg_encoding_of(QG_STORED_UNKNOWN)};
+    return qg_source_add(list->context, list->source, item);
+}
+
+/* `name` is of the file's object that did not open. */
+static qg_status refuse_object(const listing *list, const char *name)
+{
+    qg_hdf5_cause cause = qg_hdf5_last_cause();
+    if (strstr(cause.text, "bad version number"))
+        return QG_FAIL(list->context, QG_BAD_DATA,
+                       "'%s%s' of '%s' needs a newer HDF5 than " H5_PACKAGE_VERSION
+                       ": save it without libver='latest'",
+                       list->prefix, name, list->source->path);
+    return QG_FAIL(list->context, QG_BAD_DATA, "'%s' is damaged, at '%s%s': %s", list->source->path,
+                   list->prefix, name, cause.text);
+}
+
+/* A link that leads nowhere is left out, but an object of this file must open. */
 static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, void *user)
 {
     listing *list = user;
     hid_t object = H5Oopen(group, name, H5P_DEFAULT);
     if (object < 0 && link->type == H5L_TYPE_HARD)
-        list->status = QG_FAIL(list->context, QG_BAD_DATA, "'%s' is damaged, at '%s%s': %s",
-                               list->source->path, list->prefix, name, qg_hdf5_last_cause().text);
+        list->status = refuse_object(list, name);
+    if (H5Iget_type(object) == H5I_GROUP && link->type != H5L_TYPE_HARD)
+        list->status = add_linked_group(list, qg_source_text(list->source, "%s%s", list->prefix, name));
     if (H5Iget_type(object) == H5I_DATASET && H5DSis_scale(object) <= 0)
         list->status = add_dataset(list, object, qg_source_text(list->source, "%s%s", list->prefix, name));
     H5Oclose(object);

@@ -128,6 +128,20 @@ static qg_status unpack_bytes(joining *join)
     return QG_OK;
 }
 
+static bool is_deepseeks(const joining *join)
+{
+    return join->names->producer && strcmp(join->names->producer, "DeepSeek") == 0;
+}
+
+/* DeepSeek-V4 stores FP4 as int8, with a scale for each 32 values of a row. Its convert.py accepts any type
+ * of scale, so only their number tells this from real int8. */
+static bool is_fp4_in_int8(const joining *join)
+{
+    const qg_shape *scales = &join->weight.scale->entry.shape;
+    return is_deepseeks(join) && is(join->item, QG_STORED_INT8) && qg_rows(scales) == qg_rows(&join->shape) &&
+           join->weight.row_bytes == 16 * qg_columns(scales);
+}
+
 static qg_status find_element(joining *join)
 {
     const qg_item *item = join->item;
@@ -139,11 +153,14 @@ static qg_status find_element(joining *join)
         weight->scale_encoding = qg_encoding_of(weight->global ? QG_STORED_E4M3 : QG_STORED_E8M0);
     if (!qg_is_floating(weight->scale_encoding))
         return refuse_companion(join, weight->scale);
+    /* Others use so plain a name too, for integers with zero points and packings of their own. */
+    if (strcmp(join->names->scale, ".scale") == 0 && !qg_is_floating(item->encoding) && !is_fp4_in_int8(join))
+        return QG_FAIL(join->context, QG_BAD_DATA,
+                       "%s with '%s' is in no known layout: save the weight dequantized", item->entry.stored,
+                       weight->scale->key);
     if (is(item, QG_STORED_INT32))
         return unpack_words(join);
-    /* DeepSeek stores FP4 as int8, which only the number of scales tells apart from MXINT8. */
-    if (is(item, QG_STORED_UINT8) || (is(item, QG_STORED_INT8) && is(weight->scale, QG_STORED_E8M0) &&
-                                      weight->row_bytes == 16 * qg_columns(&weight->scale->entry.shape)))
+    if (is(item, QG_STORED_UINT8) || is_fp4_in_int8(join))
         return unpack_bytes(join);
     if (qg_columns(&join->shape) * (size_t)item->encoding->element.bits % 8)
         return QG_FAIL(join->context, QG_BAD_DATA, "its rows do not start on a byte");
@@ -217,7 +234,7 @@ static const char *describe(const joining *join)
     const char *producer = join->names->producer;
     if (!producer)
         producer = is(join->item, QG_STORED_UINT8) ? "ModelOpt" : "scaled";
-    if (weight->element == qg_encoding_of(QG_STORED_E2M1))
+    if (weight->element == qg_encoding_of(QG_STORED_E2M1) && weight->scale_encoding->kind != QG_CODES_NATIVE)
         return qg_source_text(join->source, "%sfp4 (%s)",
                               weight->scale_encoding->kind == QG_CODES_E8M0 ? "mx" : "nv", producer);
     return qg_source_text(join->source, "%s (%s)", weight->element->name, producer);

@@ -81,9 +81,12 @@ static void groups_and_links_lead_to_datasets(void **state)
     add_six(file, "layer/kernel:0", H5T_NATIVE_FLOAT);
     add_six(file, "layer/steps", H5T_NATIVE_INT32);
     H5Lcreate_external("other.h5", "w", file, "outside", H5P_DEFAULT, H5P_DEFAULT);
+    H5Lcreate_external("other.h5", "/", file, "shard", H5P_DEFAULT, H5P_DEFAULT);
     H5Lcreate_soft("/nowhere", file, "dangling", H5P_DEFAULT, H5P_DEFAULT);
     H5Fclose(file);
-    assert_lists(context, "a.mat", "/layer/kernel:0:f32:2x3 (/layer/steps:int32:2x3) /outside:f32:2x3");
+    assert_lists(context, "a.mat",
+                 "/layer/kernel:0:f32:2x3 (/layer/steps:int32:2x3) /outside:f32:2x3 (/shard:group:scalar)");
+    assert_loads(context, "a.mat:shard", "2x3", six);
     assert_loads(context, "a.mat:layer", "2x3", six);
     assert_loads(context, "a.mat:/layer/kernel:0", "2x3", six);
     assert_refused(context, "a.mat:/layer/kernel", QG_BAD_DATA,
@@ -109,16 +112,60 @@ static void what_cannot_be_read_says_why(void **state)
     H5Pset_filter(filtered, filter.id, 0, 0, NULL);
     add(file, "filtered", H5T_NATIVE_FLOAT, filtered, H5T_NATIVE_FLOAT, six);
     add(file, "opaque", opaque, H5P_DEFAULT, opaque, six);
-    hid_t joined = H5Pcreate(H5P_DATASET_CREATE), space = H5Screate_simple(1, (hsize_t[]){4}, NULL);
-    H5Pset_virtual(joined, space, "part.h5", "w", space);
-    H5Dclose(H5Dcreate2(file, "virtual", H5T_NATIVE_FLOAT, space, H5P_DEFAULT, joined, H5P_DEFAULT));
     H5Fclose(file);
     H5Zunregister(filter.id);
     assert_refused(*state, "a.h5:filtered", QG_BAD_DATA, "filter 400 (squeeze), which is not installed");
     assert_refused(*state, "a.h5:opaque", QG_BAD_DATA, "ambiguous");
-    assert_refused(*state, "a.h5:virtual", QG_BAD_DATA, "'part.h5', which is missing");
     assert_int_equal(truncate("a.h5", 1000), 0);
     assert_refused(*state, "a.h5", QG_BAD_DATA, "is truncated");
+}
+
+static void add_virtual(hid_t file, const char *name, const char *part, const char *dataset)
+{
+    hid_t options = H5Pcreate(H5P_DATASET_CREATE), space = H5Screate_simple(2, (hsize_t[]){2, 3}, NULL);
+    H5Pset_virtual(options, space, part, dataset, space);
+    assert_true(
+        H5Dclose(H5Dcreate2(file, name, H5T_NATIVE_FLOAT, space, H5P_DEFAULT, options, H5P_DEFAULT)) >= 0);
+    H5Sclose(space);
+    H5Pclose(options);
+}
+
+static void a_virtual_dataset_needs_all_its_parts(void **state)
+{
+    hid_t part = new_file("part.h5"), file = new_file("a.h5");
+    add_six(part, "w", H5T_NATIVE_FLOAT);
+    add_virtual(file, "whole", "part.h5", "w");
+    add_virtual(file, "moved", "/no/such/folder/part.h5", "w");
+    add_virtual(file, "nested", ".", "whole");
+    add_virtual(file, "missing", "gone.h5", "w");
+    add_virtual(file, "missing_below", ".", "missing");
+    add_virtual(file, "renamed", "part.h5", "v");
+    add_virtual(file, "loop", ".", "loop");
+    H5Fclose(file);
+    H5Fclose(part);
+    assert_loads(*state, "a.h5:whole", "2x3", six);
+    assert_loads(*state, "a.h5:moved", "2x3", six);
+    assert_loads(*state, "a.h5:nested", "2x3", six);
+    assert_refused(*state, "a.h5:missing", QG_BAD_DATA, "'gone.h5', which is missing");
+    assert_refused(*state, "a.h5:missing_below", QG_BAD_DATA, "'gone.h5', which is missing");
+    assert_refused(*state, "a.h5:renamed", QG_BAD_DATA, "'part.h5', which has no readable dataset 'v'");
+    assert_refused(*state, "a.h5:loop", QG_BAD_DATA, "form a loop");
+    assert_int_equal(truncate("part.h5", 500), 0);
+    assert_refused(*state, "a.h5:whole", QG_BAD_DATA, "'part.h5', which HDF5 cannot open");
+}
+
+static void raw_files_must_be_whole(void **state)
+{
+    hid_t file = new_file("a.h5"), options = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_external(options, "first.bin", 0, 16);
+    H5Pset_external(options, "rest.bin", 4, H5F_UNLIMITED);
+    add(file, "w", H5T_NATIVE_FLOAT, options, H5T_NATIVE_FLOAT, six);
+    H5Fclose(file);
+    assert_loads(*state, "a.h5", "2x3", six);
+    assert_int_equal(truncate("rest.bin", 11), 0);
+    assert_refused(*state, "a.h5", QG_BAD_DATA, "'rest.bin', which is truncated");
+    assert_int_equal(unlink("rest.bin"), 0);
+    assert_refused(*state, "a.h5", QG_BAD_DATA, "'rest.bin', which is missing");
 }
 
 static herr_t count_error(hid_t stack, void *count)
@@ -154,6 +201,8 @@ int main(void)
         FOLDER_TEST(any_float_type_and_storage_reads),
         FOLDER_TEST(groups_and_links_lead_to_datasets),
         FOLDER_TEST(what_cannot_be_read_says_why),
+        FOLDER_TEST(a_virtual_dataset_needs_all_its_parts),
+        FOLDER_TEST(raw_files_must_be_whole),
         FOLDER_TEST(the_hosts_error_handler_stays_and_is_never_called),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

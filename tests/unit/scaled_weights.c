@@ -118,11 +118,36 @@ static void mx_scales_are_powers_of_two(void **state)
         expected[i] = i < 32 ? 0.25f : 8;
     WRITE_TENSORS(
         "a", {"a.weight_packed", "U8", "1,32", BYTES_OF(fp4)}, {"a.weight_scale", "U8", "1,2", "\x7D\x82", 2},
-        {"b.weight", "F8_E4M3", "1,64", BYTES_OF(fp8)}, {"b.weight_scale", "U8", "1,2", "\x7D\x82", 2},
-        {"c.weight", "I8", "1,32", BYTES_OF(fp4)}, {"c.scale", "F8_E8M0", "1,2", "\x7D\x82", 2});
+        {"b.weight", "F8_E4M3", "1,64", BYTES_OF(fp8)}, {"b.weight_scale", "U8", "1,2", "\x7D\x82", 2});
     assert_loads(*state, "a:a.weight", "1x64", expected);
     assert_loads(*state, "a:b.weight", "1x64", expected);
-    assert_loads(*state, "a:c.weight", "1x64", expected);
+}
+
+static void int8_is_fp4_only_in_deepseeks_layout(void **state)
+{
+    uint8_t bytes[32];
+    memset(bytes, 0xD7, sizeof bytes); /* 6, then -3; as int8, -41 */
+    static const float scales[] = {0.25f, 8};
+    float fp4[64], int8[16];
+    for (size_t i = 0; i < 64; i++)
+        fp4[i] = (i % 2 ? -3.0f : 6.0f) * scales[i / 32];
+    for (size_t i = 0; i < 16; i++)
+        int8[i] = -41 * 8;
+    WRITE_TENSORS("a", {"a.weight", "I8", "1,32", BYTES_OF(bytes)},
+                  {"a.scale", "F8_E8M0", "1,2", "\x7D\x82", 2}, {"b.weight", "I8", "1,32", BYTES_OF(bytes)},
+                  {"b.weight_scale_inv", "F32", "1,2", BYTES_OF(scales)},
+                  {"c.weight", "F4", "1,64", BYTES_OF(bytes)}, {"c.scale", "F8_E8M0", "1,2", "\x7D\x82", 2},
+                  {"d.weight", "I8", "1,16", bytes, 16}, {"d.weight_scale", "F8_E8M0", "1,1", "\x82", 1},
+                  {"e.weight", "I8", "1,32", BYTES_OF(bytes)}, {"e.weight_scale", "U8", "1,2", "\x7D\x82", 2},
+                  {"f.weight", "U8", "2,16", BYTES_OF(bytes)}, {"f.scale", "F32", "2,1", BYTES_OF(scales)},
+                  {"g.weight", "I8", "1,32", BYTES_OF(bytes)}, {"g.scale", "F32", "", BYTES_OF(tenth)});
+    assert_loads(*state, "a:a.weight", "1x64", fp4);
+    assert_loads(*state, "a:b.weight", "1x64", fp4);
+    assert_loads(*state, "a:c.weight", "1x64", fp4);
+    assert_loads(*state, "a:d.weight", "1x16", int8);
+    assert_refused(*state, "a:e.weight", QG_BAD_DATA, "no usual block size");
+    assert_refused(*state, "a:f.weight", QG_BAD_DATA, "uint8 with 'f.scale' is in no known layout");
+    assert_refused(*state, "a:g.weight", QG_BAD_DATA, "int8 with 'g.scale' is in no known layout");
 }
 
 static void integers_are_unpacked_and_shifted(void **state)
@@ -179,6 +204,7 @@ int main(void)
         FOLDER_TEST(fp8_blocks_are_128_with_a_short_last_one),
         FOLDER_TEST(the_config_decides_the_block),
         FOLDER_TEST(mx_scales_are_powers_of_two),
+        FOLDER_TEST(int8_is_fp4_only_in_deepseeks_layout),
         FOLDER_TEST(integers_are_unpacked_and_shifted),
         FOLDER_TEST(a_weight_that_lacks_a_part_is_refused),
     };
