@@ -48,7 +48,7 @@ struct aligned_words {
     /* Raises the high half of each top to the largest exponent of a product. The low half is spoiled. */
     template <int ROWS>
     static __device__ void raise_tops(const qg_adder &adder, step_words<ROWS> step,
-                                      int32_t (&tops)[ROWS][COLUMNS])
+                                      int32_t (&tops)[ROWS][COLUMNS<ROWS>])
     {
         repeat<2>(adder.block / 2, [&](int pair) {
             thread_words<ROWS> exponents = step[adder.block + pair];
@@ -95,9 +95,9 @@ template <int ROWS_> struct narrow_adder : aligned_words {
         });
     }
 
-    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS<ROWS>])
     {
-        int32_t tops[ROWS][COLUMNS];
+        int32_t tops[ROWS][COLUMNS<ROWS>];
         FOR_EACH_RESULT (i, j)
             tops[i][j] = qg_bits(fminf(fabsf(c[i][j]), qg_power_of_two(2 * CEILING))) & QG_INFINITY_BITS;
         raise_tops(adder, step, tops);
@@ -163,13 +163,13 @@ struct wide_adder : aligned_words {
         });
     }
 
-    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS<ROWS>])
     {
-        int32_t tops[ROWS][COLUMNS];
+        int32_t tops[ROWS][COLUMNS<ROWS>];
         FOR_EACH_RESULT (i, j)
             tops[i][j] = wide_sum::least_top(adder, c[i][j]) * (1 << 16) + 0x8000;
         raise_tops(adder, step, tops);
-        wide_sum sums[ROWS][COLUMNS];
+        wide_sum sums[ROWS][COLUMNS<ROWS>];
         count_negatives(adder, step, [&](int i, int j, int negatives) {
             sums[i][j].open(adder, tops[i][j] >> 16, c[i][j], negatives);
         });
@@ -221,9 +221,9 @@ struct grouped_adder {
 
     /* A dot product starts from 2^31, so that as the low word of 2^52 it needs no conversion, which is slow.
      * To spare registers, the terms that are not negative are counted in the unused low bits of `offset`. */
-    static __device__ void add_group(step_words<ROWS> step, int first, wide_sum (&sums)[ROWS][COLUMNS])
+    static __device__ void add_group(step_words<ROWS> step, int first, wide_sum (&sums)[ROWS][COLUMNS<ROWS>])
     {
-        int32_t dots[ROWS][COLUMNS];
+        int32_t dots[ROWS][COLUMNS<ROWS>];
 #pragma unroll
         for (int word = 0; word < SCALE; word++) {
             thread_words<ROWS> bytes = step[first + word];
@@ -241,9 +241,9 @@ struct grouped_adder {
         }
     }
 
-    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &adder, step_words<ROWS> step, float (&c)[ROWS][COLUMNS<ROWS>])
     {
-        int32_t tops[ROWS][COLUMNS];
+        int32_t tops[ROWS][COLUMNS<ROWS>];
         FOR_EACH_RESULT (i, j)
             tops[i][j] = wide_sum::least_top(adder, c[i][j]) * (1 << 17);
         repeat<1>(GROUPS, [&](int group) {
@@ -252,7 +252,7 @@ struct grouped_adder {
                 if (live.x[i] & live.w[j] & 0xFFFF)
                     tops[i][j] = __viaddmax_s32(live.x[i], live.w[j], tops[i][j]);
         });
-        wide_sum sums[ROWS][COLUMNS];
+        wide_sum sums[ROWS][COLUMNS<ROWS>];
         FOR_EACH_RESULT (i, j)
             sums[i][j].open(adder, tops[i][j] >> 17, c[i][j], GROUPS);
         repeat<1>(GROUPS, [&](int group) { add_group(step, group * GROUP_WORDS, sums); });
@@ -284,7 +284,7 @@ struct integer_adder {
             row.word(i) = row.bytes(4 * i, 1);
     }
 
-    static __device__ void run(const qg_adder &, step_words<ROWS> step, int32_t (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &, step_words<ROWS> step, int32_t (&c)[ROWS][COLUMNS<ROWS>])
     {
 #pragma unroll
         for (int word = 0; word < WORDS; word++) {
@@ -318,7 +318,7 @@ struct exact_adder {
         }
     }
 
-    static __device__ void run(const qg_adder &, step_words<ROWS> step, double (&c)[ROWS][COLUMNS])
+    static __device__ void run(const qg_adder &, step_words<ROWS> step, double (&c)[ROWS][COLUMNS<ROWS>])
     {
 #pragma unroll 2
         for (int k = 0; k < TERMS; k++) {

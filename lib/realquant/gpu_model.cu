@@ -11,7 +11,13 @@
 namespace
 {
 
-enum { THREADS = THREADS_DOWN * THREADS_ACROSS, STAGE_WORDS = 56 };
+enum { THREADS = THREADS_DOWN * THREADS_ACROSS };
+
+/* Of each row, in one copy to shared memory. A thin tile's step is over sooner than a copy. */
+template <int ROWS> constexpr int STAGE_WORDS = ROWS < QUAD ? 200 : 56;
+
+/* A warp packs this many steps of adjacent rows, so that it reads whole lines and writes whole sectors. */
+enum { PACKED_STEPS = 4 };
 
 /* The largest unit that ends with a step. */
 enum ending : uint8_t { ENDS_NOTHING, ENDS_CHAIN, ENDS_BLOCK, ENDS_PART };
@@ -78,7 +84,8 @@ struct model_job {
 template <class Adder> __global__ void pack_steps(const __grid_constant__ model_job job)
 {
     const packed_operand &operand = blockIdx.y ? job.w : job.x;
-    size_t task = qg_begin_pass(), step = task / operand.padded_rows, row = task % operand.padded_rows;
+    size_t task = qg_begin_pass(), row = task / PACKED_STEPS % operand.padded_rows;
+    size_t step = task / PACKED_STEPS / operand.padded_rows * PACKED_STEPS + task % PACKED_STEPS;
     if (step >= job.step_count)
         return;
     packing share = {operand.source,
@@ -108,7 +115,7 @@ struct place {
 
 /* The sums above the chain, for one thread. */
 template <int ROWS> struct alignas(16) outer_sums {
-    float block[ROWS][COLUMNS], part[ROWS][COLUMNS], total[ROWS][COLUMNS];
+    float block[ROWS][COLUMNS<ROWS>], part[ROWS][COLUMNS<ROWS>], total[ROWS][COLUMNS<ROWS>];
 
     /* They are seldom touched, so hiding their address keeps them in memory, out of the registers. */
     __device__ __forceinline__ outer_sums *cleared()
@@ -124,7 +131,7 @@ template <int ROWS> struct alignas(16) outer_sums {
     }
 
     __device__ __forceinline__ void add_chain(const model_job &job, place at, plan_step step,
-                                              float (&sums)[ROWS][COLUMNS])
+                                              float (&sums)[ROWS][COLUMNS<ROWS>])
     {
         if (step.in_later_chain)
             FOR_EACH_RESULT (i, j)
@@ -181,17 +188,17 @@ __global__ void __launch_bounds__(THREADS, 2) run_steps(const __grid_constant__ 
     constexpr bool EXACT = std::is_same_v<Sum, double>;
     using words = step_words<ROWS>;
     extern __shared__ uint4 shared[];
-    auto *stages = (uint32_t(*)[STAGE_WORDS * words::LINE]) shared;
+    auto *stages = (uint32_t(*)[STAGE_WORDS<ROWS> * words::LINE]) shared;
 
     size_t tiles_down = job.x.padded_rows / words::X_ROWS;
     place tile = {blockIdx.x % tiles_down * words::X_ROWS, blockIdx.x / tiles_down * words::W_ROWS};
-    int down = threadIdx.x / THREADS_ACROSS * QUAD, across = threadIdx.x % THREADS_ACROSS * QUAD;
+    int down = threadIdx.x / THREADS_ACROSS * RUN<ROWS>, across = threadIdx.x % THREADS_ACROSS * RUN<ROWS>;
     place at = {tile.first_row + down, tile.first_column + across};
-    int step_lines = Adder::words(job.adder), stage_steps = STAGE_WORDS / step_lines;
+    int step_lines = Adder::words(job.adder), stage_steps = STAGE_WORDS<ROWS> / step_lines;
     auto steps_from = [&](size_t first) { return (int)qg_min_size(stage_steps, job.step_count - first); };
     start_loading<ROWS>(job, tile, 0, steps_from(0) * step_lines, stages[0]);
 
-    Sum c[ROWS][COLUMNS];
+    Sum c[ROWS][COLUMNS<ROWS>];
     FOR_EACH_RESULT (i, j)
         c[i][j] = initial_sum<Sum>(job, at.row(i), at.column(j));
     outer_sums<ROWS> storage, *outer = storage.cleared();
@@ -207,7 +214,7 @@ __global__ void __launch_bounds__(THREADS, 2) run_steps(const __grid_constant__ 
             const uint32_t *lines = stages[stage] + s * step_lines * words::LINE;
             Adder::run(job.adder, {lines + down, lines + words::X_ROWS + across}, c);
             if (!EXACT && ends != ENDS_NOTHING) {
-                float chain[ROWS][COLUMNS];
+                float chain[ROWS][COLUMNS<ROWS>];
                 FOR_EACH_RESULT (i, j) {
                     chain[i][j] = (float)c[i][j] * (std::is_integral_v<Sum> ? job.integer_step : 1);
                     c[i][j] = 0;
@@ -257,7 +264,8 @@ template <class Adder> qg_status pack_operands(qg_context *context, model_job *m
     size_t row_bytes = model->step_count * Adder::words(model->adder) * sizeof(uint32_t);
     for (packed_operand *operand : {&model->x, &model->w})
         QG_TRY(qg_gpu_scratch(context, operand->padded_rows * row_bytes, (void **)&operand->words));
-    size_t shares = model->step_count * qg_max_size(model->x.padded_rows, model->w.padded_rows);
+    size_t shares = qg_round_up(model->step_count, PACKED_STEPS) *
+                    qg_max_size(model->x.padded_rows, model->w.padded_rows);
     return qg_launch_pass(context, "packing operands", pack_steps<Adder>, shares, 2, *model);
 }
 
@@ -277,7 +285,7 @@ template <class Adder> qg_status run_model(qg_context *context, const qg_gpu_job
 
     size_t results = model.x.padded_rows * model.w.padded_rows;
     QG_TRY(qg_gpu_scratch(context, results * sizeof(typename Adder::sum), &model.totals));
-    constexpr int SHARED_BYTES = 2 * STAGE_WORDS * words::LINE * sizeof(uint32_t);
+    constexpr int SHARED_BYTES = 2 * STAGE_WORDS<Adder::ROWS> * words::LINE * sizeof(uint32_t);
     /* Not by qg_launch(): a few blocks that start early would crowd onto the first free multiprocessors. */
     cudaFuncSetAttribute(run_steps<Adder>, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
     run_steps<Adder><<<results / (words::X_ROWS * words::W_ROWS), THREADS, SHARED_BYTES>>>(model);
@@ -287,21 +295,25 @@ template <class Adder> qg_status run_model(qg_context *context, const qg_gpu_job
     return qg_finish_totals(context, job, &totals);
 }
 
+template <int ROWS> size_t count_tiles(const qg_plan *plan)
+{
+    return qg_divide_up(plan->m, step_words<ROWS>::X_ROWS) * qg_divide_up(plan->n, step_words<ROWS>::W_ROWS);
+}
+
 } // namespace
 
 qg_status qg_run_gpu_model(qg_context *context, const qg_gpu_job *job)
 {
     const qg_adder &adder = job->plan->adder;
     bool narrow = job->plan->short_range && adder.bits <= MOST_NARROW_BITS;
-    bool few_tiles = qg_divide_up(job->plan->m, step_words<8>::X_ROWS) *
-                         qg_divide_up(job->plan->n, step_words<8>::W_ROWS) <
-                     2 * (size_t)qg_gpu_find(context)->multiprocessors;
-    auto run = adder.kind == QG_ADDER_EXACT     ? run_model<exact_adder>
-               : adder.kind == QG_ADDER_INTEGER ? run_model<integer_adder>
-               : adder.kind == QG_ADDER_GROUPED ? run_model<grouped_adder>
-               : !narrow                        ? run_model<wide_adder>
-               : few_tiles                      ? run_model<narrow_adder<4>>
-                                                : run_model<narrow_adder<8>>;
+    size_t multiprocessors = qg_gpu_find(context)->multiprocessors;
+    auto run = adder.kind == QG_ADDER_EXACT                      ? run_model<exact_adder>
+               : adder.kind == QG_ADDER_INTEGER                  ? run_model<integer_adder>
+               : adder.kind == QG_ADDER_GROUPED                  ? run_model<grouped_adder>
+               : !narrow                                         ? run_model<wide_adder>
+               : count_tiles<4>(job->plan) < multiprocessors     ? run_model<narrow_adder<2>>
+               : count_tiles<8>(job->plan) < 2 * multiprocessors ? run_model<narrow_adder<4>>
+                                                                 : run_model<narrow_adder<8>>;
     qg_status status = run(context, job);
     qg_gpu_drop_scratch(context);
     return status;

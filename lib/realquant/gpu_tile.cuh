@@ -8,9 +8,14 @@
 #include "realquant/gpu_source.cuh"
 
 #define FOR_EACH_RESULT(i, j)                                                                                \
-    _Pragma("unroll") for (int i = 0; i < ROWS; i++) _Pragma("unroll") for (int j = 0; j < COLUMNS; j++)
+    _Pragma("unroll") for (int i = 0; i < ROWS; i++) _Pragma("unroll") for (int j = 0; j < COLUMNS<ROWS>; j++)
 
-enum { THREADS_DOWN = 8, THREADS_ACROSS = 16, COLUMNS = 8, QUAD = 4 };
+enum { THREADS_DOWN = 8, THREADS_ACROSS = 16, QUAD = 4 };
+
+/* A thread's rows and columns come in runs, so that a warp's loads are wide and meet no bank twice. A thin
+ * product has so few results that each thread gets only one short run each way. */
+template <int ROWS> constexpr int RUN = ROWS < QUAD ? ROWS : QUAD;
+template <int ROWS> constexpr int COLUMNS = ROWS < QUAD ? ROWS : 2 * QUAD;
 
 /* One row's share of one step, and where its words go. Past `count` the row reads as zeros. */
 struct packing {
@@ -48,25 +53,27 @@ struct packing {
 
 /* One word of each of a thread's rows of X and of W. */
 template <int ROWS> struct thread_words {
-    uint32_t x[ROWS], w[COLUMNS];
+    uint32_t x[ROWS], w[COLUMNS<ROWS>];
 };
 
-/* A thread's view of a step in shared memory, where each word has a line: the tile's rows of X, then of W.
- * Its rows come in quads, so that a warp's loads are wide and meet no bank twice. */
+/* A thread's view of a step in shared memory, where each word has a line: the tile's rows of X, then of W. */
 template <int ROWS> struct step_words {
-    static constexpr int X_ROWS = ROWS * THREADS_DOWN, W_ROWS = COLUMNS * THREADS_ACROSS,
+    static constexpr int X_ROWS = ROWS * THREADS_DOWN, W_ROWS = COLUMNS<ROWS> * THREADS_ACROSS,
                          LINE = X_ROWS + W_ROWS;
+    struct alignas(RUN<ROWS> * sizeof(uint32_t)) run {
+        uint32_t words[RUN<ROWS>];
+    };
     const uint32_t *x, *w;
 
     __device__ thread_words<ROWS> operator[](int word) const
     {
         thread_words<ROWS> loaded;
 #pragma unroll
-        for (int i = 0; i < ROWS; i += QUAD)
-            *(uint4 *)&loaded.x[i] = *(const uint4 *)&x[word * LINE + i * THREADS_DOWN];
+        for (int i = 0; i < ROWS; i += RUN<ROWS>)
+            *(run *)&loaded.x[i] = *(const run *)&x[word * LINE + i * THREADS_DOWN];
 #pragma unroll
-        for (int j = 0; j < COLUMNS; j += QUAD)
-            *(uint4 *)&loaded.w[j] = *(const uint4 *)&w[word * LINE + j * THREADS_ACROSS];
+        for (int j = 0; j < COLUMNS<ROWS>; j += RUN<ROWS>)
+            *(run *)&loaded.w[j] = *(const run *)&w[word * LINE + j * THREADS_ACROSS];
         return loaded;
     }
 };

@@ -284,16 +284,18 @@ static void every_model_matches_on_cuda_cores(void **state)
     assert_int_equal(failures, 0);
 }
 
-/* Enough results for the narrow adder's larger tiles. */
+/* Enough results for the narrow adder's two larger tiles. */
 static void a_large_model_matches(void **state)
 {
     qg_context *context = *state;
     skip_without_gpu(context);
     uint64_t seed = 7;
-    qg_quantized x = rough_operand(context, "e5m2", 2000, 300, ANY_CODES, &seed);
     qg_quantized w = rough_operand(context, "e5m2:block=1x160", 2100, 300, ANY_FINITE_CODES, &seed);
-    assert_true(devices_agree(context, &x, &w, &(qg_real_options){0}, QG_F32, false));
-    qg_quantized_free(&x);
+    for (size_t rows = 500; rows <= 2000; rows *= 4) {
+        qg_quantized x = rough_operand(context, "e5m2", rows, 300, ANY_CODES, &seed);
+        assert_true(devices_agree(context, &x, &w, &(qg_real_options){0}, QG_F32, false));
+        qg_quantized_free(&x);
+    }
     qg_quantized_free(&w);
 }
 
