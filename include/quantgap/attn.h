@@ -4,7 +4,8 @@
  * and dim is at most QG_MAX_HEAD_DIM. Rank 3 leaves out the batch, and rank 2 the heads too. The output has
  * Q's shape. The log-sum-exp is [batch, heads, queries] in either layout, and may be NULL. A query that sees
  * no key gives zeros and a log-sum-exp of -Inf. Inputs are taken to be finite; others spoil only their own
- * head. */
+ * head. On host tensors the device changes no bit of `real`; in GPU memory that holds if nothing overflows.
+ */
 #ifndef QUANTGAP_ATTN_H
 #define QUANTGAP_ATTN_H
 

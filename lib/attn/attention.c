@@ -2,6 +2,7 @@
 #include "attn/attention.h"
 
 #include "attn/cpu.h"
+#include "attn/range.h"
 #include "gpu/runtime.h"
 
 enum { INPUTS = 3, TENSORS = 5 };
@@ -72,14 +73,20 @@ qg_status qg_run_attention(qg_context *context, const qg_attention_problem *prob
         return QG_OK;
     if (tensors->q->memory == QG_GPU_MEMORY)
         return run_on_gpu(context, problem, plan, tensors, run);
+    if (problem->part_rows >= problem->rows && gpu_is_wanted(context, problem, tensors) &&
+        qg_attention_is_in_range(context, problem, plan, tensors)) {
+        qg_tensor copies[TENSORS] = {{0}};
+        qg_status status = run_on_copies(context, problem, plan, tensors, copies, run);
+        free_tensors(copies, TENSORS);
+        if (status != QG_OUT_OF_MEMORY || context->device != QG_DEVICE_AUTO)
+            return status;
+    }
+    if (!plan)
+        return qg_cpu_reference_attention(context, problem, tensors);
     qg_weight_counts unwanted = {0};
-    if (problem->part_rows < problem->rows || !gpu_is_wanted(context, problem, tensors))
-        return plan ? qg_cpu_real_attention(context, problem, plan, tensors, run ? &run->weights : &unwanted)
-                    : qg_cpu_reference_attention(context, problem, tensors);
-    qg_tensor copies[TENSORS] = {{0}};
-    qg_status status = run_on_copies(context, problem, plan, tensors, copies, run);
-    free_tensors(copies, TENSORS);
-    return status;
+    if (run)
+        run->provenance.engine = QG_ENGINE_CPU_MODEL;
+    return qg_cpu_real_attention(context, problem, plan, tensors, run ? &run->weights : &unwanted);
 }
 
 qg_status qg_reference_attention(qg_context *context, const qg_tensor *q, const qg_tensor *k,

@@ -40,18 +40,20 @@ QG_DEVICE float load_input(const qg_gpu_operand &operand, uint32_t head, uint32_
     return qg_round_to_type(operand.input_type, (float)value);
 }
 
-/* Nearest even; the first value goes lowest. */
-template <qg_held held> QG_DEVICE uint32_t pack(float a, float b)
+/* Nearest even; the first value goes lowest. Only fp16 can be asked to saturate. */
+template <qg_held held, bool saturating = false> QG_DEVICE uint32_t pack(float a, float b)
 {
     uint32_t word;
     if (held == QG_HELD_BF16)
         asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(a), "f"(b));
+    else if (saturating)
+        asm("cvt.rn.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(a), "f"(b));
     else
         asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(a), "f"(b));
     return word;
 }
 
-/* The same, saturating. An int8 can reach -128. Only Hopper's kernels take these types. */
+/* The same, always saturating. An int8 can reach -128. Only Hopper's kernels take these types. */
 template <qg_held held> QG_DEVICE uint32_t pack(float a, float b, float c, float d)
 {
     uint32_t word = 0;

@@ -27,8 +27,7 @@ QG_DEVICE void normalize(const qg_attention_job &job, const Task &task, const qg
     float reciprocals[2];
 #pragma unroll
     for (int h = 0; h < 2; h++)
-        reciprocals[h] =
-            states[h].sum != 0 ? qg_rcp_approx(states[h].sum) * (S::own_int8 ? INT8_TOTAL_UNIT : 1) : 0;
+        reciprocals[h] = qg_rcp_approx(states[h].sum) * (S::own_int8 ? INT8_TOTAL_UNIT : 1);
 #pragma unroll
     for (int first = 0; first < S::dim / 2; first += 4) {
         float4 scales = plan.v.share == QG_SHARE_CHANNEL
@@ -37,6 +36,12 @@ QG_DEVICE void normalize(const qg_attention_job &job, const Task &task, const qg
 #pragma unroll
         for (int i = first; i < first + 4; i++)
             o[i] = qg_normalized(&plan, o[i], reciprocals[i / 2 % 2], i % 2 ? scales.w : scales.y);
+    }
+    /* Among huge logits a row's sum can vanish while its totals do not. restore() has zeros of its own. */
+    if (!S::own_int8 && __any_sync(~0u, states[0].sum == 0 || states[1].sum == 0)) {
+#pragma unroll
+        for (int i = 0; i < S::dim / 2; i++)
+            o[i] = states[i / 2 % 2].sum != 0 ? o[i] : 0;
     }
 }
 
@@ -65,16 +70,10 @@ QG_DEVICE void restore(const qg_attention_job &job, const Task &task, const Soft
 #pragma unroll
         for (int i = first; i < first + 4; i++) {
             int h = i / 2 % 2;
-            o[i] *= i % 2 ? both.z : both.x;
+            o[i] = states[h].sum != 0 ? o[i] * (i % 2 ? both.z : both.x) : 0;
             if (merges[h])
                 o[i] = fmaf(o[i], merge[h].of_rest, (i % 2 ? both.w : both.y) * merge[h].of_first);
         }
-    }
-    bool empty[2] = {!merges[0] && states[0].sum == 0, !merges[1] && states[1].sum == 0};
-    if (__any_sync(~0u, empty[0] || empty[1])) {
-#pragma unroll
-        for (int i = 0; i < S::dim / 2; i++)
-            o[i] = empty[i / 2 % 2] ? 0 : o[i];
     }
 }
 

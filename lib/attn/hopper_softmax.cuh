@@ -243,7 +243,7 @@ template <class S> struct Softmax {
         }
     }
 
-    QG_METHOD void exponentiate(Tile<S> &tile)
+    template <int first = 0, int end = count> QG_METHOD void exponentiate(Tile<S> &tile)
     {
         const qg_kernel_plan plan = folded_plan<S>(job);
         bool cubic[2];
@@ -253,7 +253,7 @@ template <class S> struct Softmax {
                        qg_takes_cubic(&job.problem, &plan, query_of(h), first_key_of(tile.index));
         float *x = tile.x;
 #pragma unroll
-        for (int i = 0; i < count; i++) {
+        for (int i = first; i < end; i++) {
             int h = i / 2 % 2;
             float logit = fmaf(x[i], tile.slope[h], -tile.bias[h]);
             x[i] = qg_ex2_approx(logit);
@@ -276,7 +276,7 @@ template <class S> struct Softmax {
 #pragma unroll
         for (int w = 0; w < words; w++) {
             if constexpr (S::p_bytes == 2) {
-                p[w] = pack<held>(x[2 * w], x[2 * w + 1]);
+                p[w] = pack<held, true>(x[2 * w], x[2 * w + 1]);
             } else {
                 const float *from = x + w / 2 * 8 + w % 2 * 2;
                 p[w] = pack<held>(from[0], from[1], from[4], from[5]);

@@ -22,6 +22,8 @@ static const attention_setting extreme_settings[] = {
     {"zero Q", 1, 1, 1, 9, 140, {.causal = true}, ZERO_Q, QG_BF16},
     {"zero K", 1, 1, 1, 9, 140, {.causal = true}, ZERO_K, QG_BF16},
     {"zero V", 1, 1, 1, 9, 140, {.causal = true}, ZERO_V, QG_BF16},
+    {"zero V, where a query sees key 0 alone", 1, 1, 1, 9, 9, {.causal = true}, ZERO_V, QG_BF16},
+    {"P past fp16's range", 1, 1, 1, 99, 300, {.scale = 30}, HUGE_INPUTS, QG_BF16},
     {"huge", 1, 1, 1, 99, 300, {.causal = true}, HUGE_INPUTS, QG_BF16},
     {"no keys", 1, 1, 1, 9, 0, {0}, NORMAL_INPUTS, QG_BF16}};
 static const attention_setting *const settings[] = {&plain_setting, &causal_setting, &window_setting,
@@ -232,6 +234,22 @@ static void unaligned_tensors_work_and_nan_stays_in_its_head(void **state)
     }
 }
 
+static void inputs_out_of_range_keep_their_bits(void **state)
+{
+    skip_without_gpu(*state);
+    static const double values[] = {NAN, INFINITY, -3e38};
+    size_t failures = 0;
+    for (size_t r = 0; kernel_recipe(r); r++)
+        for (size_t i = 0; i < QG_LENGTH(values); i++) {
+            attention_case which = {kernel_recipe(r), "h100", 64, &causal_setting, 90};
+            attention_inputs inputs = draw_attention_inputs(*state, &which);
+            set_value((qg_tensor *[]){&inputs.q, &inputs.k, &inputs.v}[(r + i) % 3], 100, values[i]);
+            failures += !agrees_once(*state, &which, &inputs, false, QG_ENGINE_CPU_MODEL);
+            free_tensors(&inputs.q, &inputs.k, &inputs.v);
+        }
+    assert_int_equal(failures, 0);
+}
+
 static void the_model_has_the_bits_of_the_replay(void **state)
 {
     skip_without_gpu(*state);
@@ -305,6 +323,7 @@ int main(int argc, char **argv)
         CONTEXT_TEST(kernels_take_windows_decoding_samples_and_extremes),
         CONTEXT_TEST(kernels_follow_a_recipe_s_keys),
         CONTEXT_TEST(kernels_take_many_tasks_and_long_rows),
+        CONTEXT_TEST(inputs_out_of_range_keep_their_bits),
         CONTEXT_TEST(unaligned_tensors_work_and_nan_stays_in_its_head),
     };
     if (argc > 1)
