@@ -12,7 +12,7 @@ const qg_hopper_kernel *qg_hopper_fp8_kernel(size_t index)
     // clang-format off
     return kernel_at<Shape<E4m3, 64, 160, 3, OVERLAPPED>,
                      Shape<E4m3, 128, 128, 3, IN_TURN>,
-                     Shape<E4m3, 128, 224, 2, OVERLAPPED | ALWAYS_RESCALE | PAIRS>,
+                     Shape<E4m3, 128, 224, 2, OVERLAPPED | EXP_IN_ROTATION | PAIRS>,
                      Shape<E4m3, 256, 128, 2, OVERLAPPED | PAIRS>,
                      Shape<E4m3, 256, 160, 2, IN_TURN>,
                      Shape<E5m2, 64, 160, 3, IN_TURN>,

@@ -84,7 +84,7 @@ template <class S> struct Worker {
     /* After the first few tiles a row's maximum seldom moves, and multiplying by 1 changes no bit. */
     QG_METHOD void rescale()
     {
-        if (S::always_rescales || __any_sync(~0u, softmax.rescale[0] != 1 || softmax.rescale[1] != 1)) {
+        if (__any_sync(~0u, softmax.rescale[0] != 1 || softmax.rescale[1] != 1)) {
 #pragma unroll
             for (int i = 0; i < S::dim / 2; i++)
                 o[i] *= softmax.rescale[i / 2 % 2];
@@ -97,6 +97,36 @@ template <class S> struct Worker {
         softmax.weigh(tile, p);
         if (!S::promoted)
             rescale();
+        qg_pin(p);
+        turn++;
+    }
+
+    QG_METHOD void await_rotation() const
+    {
+        qg_named_barrier_sync(1 + warpgroup, 2 * 128);
+    }
+
+    QG_METHOD void pass_rotation(int zero = 0) const
+    {
+        qg_named_barrier_arrive(1 + (warpgroup + 1) % S::warpgroups + zero, 2 * 128);
+    }
+
+    /* Left alone, warpgroups fall into step, and all want the exp2 unit at once. The assembler moves
+     * arithmetic across barriers, so zeros that it cannot foresee tie the exponentials between the two. The
+     * next warpgroup is called early, as it takes time to wake. */
+    QG_METHOD void make_p_in_rotation(Tile<S> &tile)
+    {
+        constexpr int before_the_call = Softmax<S>::count * 2 / 3;
+        rescale();
+        await_rotation();
+        int32_t zero = *(const volatile int *)&task().tiles & INT32_MIN;
+#pragma unroll
+        for (float &bias : tile.bias)
+            bias = __int_as_float(bits_of(bias) ^ zero);
+        softmax.template exponentiate<0, before_the_call>(tile);
+        pass_rotation(softmax.sums[0][0] + softmax.sums[1][0] < 0);
+        softmax.template exponentiate<before_the_call>(tile);
+        softmax.template pack_weights<S::p>(tile.x, p);
         qg_pin(p);
         turn++;
     }
@@ -179,7 +209,7 @@ template <class S> struct Worker {
         shared.k_ring.wait_until_full(turn);
         start_scores(scores);
         measure_scores<0, masked>(scores, tile);
-        make_p(tile);
+        S::exp_in_rotation ? make_p_in_rotation(tile) : make_p(tile);
     }
 
     QG_METHOD void run_in_turn()
@@ -194,6 +224,32 @@ template <class S> struct Worker {
         }
     }
 
+    /* The assembler lifts a wait to the top of its basic block. A loop that is never entered starts a new
+     * one. */
+    QG_METHOD void end_basic_block() const
+    {
+        asm volatile("{ .reg .pred p; setp.lt.s32 p, %0, 0; "
+                     "AGAIN: @!p bra.uni END; nanosleep.u32 1; bra.uni AGAIN; END: }" ::"r"(tiles_left)
+                     : "memory");
+    }
+
+    /* The exponentials do not wait for the P V of the tile before. */
+    QG_METHOD void make_p_in_rotation_beside_values(Tile<S> &tile)
+    {
+        await_rotation();
+        end_basic_block();
+        qg_pin(tile.bias);
+        softmax.exponentiate(tile);
+        qg_pin(tile.x);
+        end_basic_block();
+        pass_rotation();
+        await_values<0>(0);
+        softmax.template pack_weights<S::p>(tile.x, p);
+        rescale();
+        qg_pin(p);
+        turn++;
+    }
+
     template <bool masked> QG_METHOD void weigh_tile_beside_values()
     {
         Scores scores;
@@ -201,12 +257,14 @@ template <class S> struct Worker {
         TileSums unused;
         shared.k_ring.wait_until_full(turn);
         if (S::ping_pong)
-            qg_named_barrier_sync(1 + warpgroup, 2 * 128);
+            await_rotation();
         start_scores(scores);
         start_values(0, unused);
         if (S::ping_pong)
-            qg_named_barrier_arrive(1 + (warpgroup + 1) % S::warpgroups, 2 * 128);
+            pass_rotation();
         measure_scores<1, masked>(scores, tile);
+        if (S::exp_in_rotation)
+            return make_p_in_rotation_beside_values(tile);
         await_values<0>(0);
         make_p(tile);
     }
@@ -215,8 +273,6 @@ template <class S> struct Worker {
      * stale operands, and unused: a product under a condition would make the assembler wait for each one. */
     QG_METHOD void run_overlapped()
     {
-        if (S::ping_pong && warpgroup == S::warpgroups - 1)
-            qg_named_barrier_arrive(1, 2 * 128);
         Scores first_scores;
         await_task();
         shared.k_ring.wait_until_full(turn);
@@ -227,7 +283,7 @@ template <class S> struct Worker {
             TileSums unused;
             start_task();
             measure_scores<0, true>(first_scores, tile);
-            make_p(tile);
+            S::exp_in_rotation ? make_p_in_rotation(tile) : make_p(tile);
             while (tiles_left)
                 is_compiled_apart() ? weigh_tile_beside_values<false>() : weigh_tile_beside_values<true>();
             start_values(0, unused);
@@ -272,6 +328,8 @@ static __global__ __launch_bounds__(S::threads,
     } else {
         qg_grow_registers<S::registers>();
         Worker<S> worker = {launch, shared, warpgroup, {launch.job, shared.notes}};
+        if ((S::ping_pong || S::exp_in_rotation) && warpgroup == S::warpgroups - 1)
+            worker.pass_rotation();
         if constexpr (S::overlapped)
             worker.run_overlapped();
         else

@@ -41,19 +41,19 @@ template <qg_hopper_style style_, qg_held qk_, qg_held p_, Accumulation accumula
 
 /* How a warpgroup orders its work. This and the number of warpgroups decide only the speed. */
 enum Schedule {
-    IN_TURN = 0,        /* Q K^T, the softmax, then P V, which takes the fewest registers */
-    OVERLAPPED = 1,     /* a tile's Q K^T and maxima run beside the P V of the tile before */
-    PING_PONG = 2,      /* and warpgroups start their products in strict rotation */
-    ALWAYS_RESCALE = 4, /* O is multiplied even by 1, among the exponentials, in place of a branch */
-    PAIRS = 8,          /* two blocks may share the loads of K and V */
-    ROOMY_LOADER = 16,  /* two workers leave the loader enough registers not to spill */
+    IN_TURN = 0,         /* Q K^T, the softmax, then P V, which takes the fewest registers */
+    OVERLAPPED = 1,      /* a tile's Q K^T and maxima run beside the P V of the tile before */
+    PING_PONG = 2,       /* and warpgroups start their products in strict rotation */
+    EXP_IN_ROTATION = 4, /* or they take the exp2 unit in strict rotation */
+    PAIRS = 8,           /* two blocks may share the loads of K and V */
+    ROOMY_LOADER = 16,   /* two workers leave the loader enough registers not to spill */
 };
 
 template <class Arithmetic_, int dim_, int keys_, int warpgroups_, int schedule> struct Shape : Arithmetic_ {
     static constexpr int dim = dim_, keys = keys_, warpgroups = warpgroups_;
     static constexpr bool pairs = schedule & PAIRS;
     static constexpr bool overlapped = schedule & OVERLAPPED, ping_pong = schedule & PING_PONG,
-                          always_rescales = schedule & ALWAYS_RESCALE;
+                          exp_in_rotation = schedule & EXP_IN_ROTATION;
     using Scores = typename Instructions<Shape::qk>::Scores;
     using Values = typename Instructions<Shape::p>::Values;
     static constexpr int p_bytes = Instructions<Shape::p>::bytes;
@@ -83,6 +83,8 @@ template <class Arithmetic_, int dim_, int keys_, int warpgroups_, int schedule>
 
     static_assert(warpgroups == 2 || warpgroups == 3, "the registers are shared out for these");
     static_assert(keys * p_bytes % 32 == 0 && keys <= QG_SPARE_KEYS && tiles_that_fit >= 1, "no such tile");
+    static_assert(!exp_in_rotation || (Shape::style == QG_STYLE_FA3 && !Shape::promoted && !ping_pong),
+                  "no such rotation");
     static_assert(overlapped ? stages > 1 && !Shape::promoted : !ping_pong, "no such schedule");
 };
 
