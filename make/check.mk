@@ -9,7 +9,8 @@ run_suite = @failed=; for test in $(filter-out $(TOOLS),$^); do \
 .PHONY: check conformance check-gpu check-exhaustive bench
 check: $(call suite,unit) $(call suite,cli) $(TOOLS)
 	$(run_suite)
-conformance: $(call suite,conformance) $(TOOLS)
+# Its scripts run full-size tables, for many minutes under sanitizers; `check` runs the same tools at small sizes.
+conformance: $(filter-out $(if $(filter 1,$(SANITIZE)),%.sh),$(call suite,conformance)) $(TOOLS)
 	$(run_suite)
 check-gpu: $(call suite,gpu) $(TOOLS)
 	$(run_suite)

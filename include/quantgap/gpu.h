@@ -1,4 +1,7 @@
-/* Choosing a device, and keeping tensors in GPU memory between calls. */
+/* Choosing a device, and keeping tensors in GPU memory between calls.
+ *
+ * A context uses the CUDA device that is current at its first use, which must stay current. It works on the
+ * default stream, so wait for your own non-blocking streams first. */
 #ifndef QUANTGAP_GPU_H
 #define QUANTGAP_GPU_H
 

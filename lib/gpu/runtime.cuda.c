@@ -13,6 +13,7 @@ typedef struct {
 
 struct qg_gpu {
     bool present;
+    int device;
     qg_gpu_info info;
     cudaMemPool_t pool;
     cudaEvent_t start, stop;
@@ -45,9 +46,8 @@ static void release_gpu(struct qg_gpu *gpu)
 /* With no driver the first call fails, so any error means that there is no GPU. */
 static bool open_gpu(struct qg_gpu *gpu)
 {
-    int device;
     struct cudaDeviceProp properties;
-    if (cudaGetDevice(&device) || cudaGetDeviceProperties(&properties, device))
+    if (cudaGetDevice(&gpu->device) || cudaGetDeviceProperties(&properties, gpu->device))
         return false;
     snprintf(gpu->info.name, sizeof gpu->info.name, "%s", properties.name);
     gpu->info.compute_capability = 10 * properties.major + properties.minor;
@@ -55,7 +55,7 @@ static bool open_gpu(struct qg_gpu *gpu)
     gpu->info.memory_bytes = properties.totalGlobalMem;
 
     struct cudaMemPoolProps pool = {.allocType = cudaMemAllocationTypePinned,
-                                    .location = {.type = cudaMemLocationTypeDevice, .id = device}};
+                                    .location = {.type = cudaMemLocationTypeDevice, .id = gpu->device}};
     uint64_t kept_between_calls = properties.totalGlobalMem / 8;
     return gpu->info.compute_capability >= OLDEST_CAPABILITY && !cudaMemPoolCreate(&gpu->pool, &pool) &&
            !cudaMemPoolSetAttribute(gpu->pool, cudaMemPoolAttrReleaseThreshold, &kept_between_calls) &&
@@ -77,7 +77,13 @@ const qg_gpu_info *qg_gpu_find(qg_context *context)
 
 static qg_status require_gpu(qg_context *context)
 {
-    return qg_gpu_find(context) ? QG_OK : qg_gpu_missing(context);
+    if (!qg_gpu_find(context))
+        return qg_gpu_missing(context);
+    int current;
+    if (cudaGetDevice(&current) || current != context->gpu->device)
+        return QG_FAIL(context, QG_GPU_ERROR, "this context uses GPU %d, but another is now current",
+                       context->gpu->device);
+    return QG_OK;
 }
 
 qg_status qg_gpu_check(qg_context *context, int cuda_error, const char *doing)

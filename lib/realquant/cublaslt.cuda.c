@@ -25,10 +25,12 @@ static qg_status check(qg_context *context, cublasStatus_t status, const char *d
 
 static void forget(qg_lt_call *call)
 {
-    cublasLtMatmulDescDestroy(call->description);
-    cublasLtMatrixLayoutDestroy(call->x_layout);
-    cublasLtMatrixLayoutDestroy(call->w_layout);
-    cublasLtMatrixLayoutDestroy(call->y_layout);
+    if (call->description)
+        cublasLtMatmulDescDestroy(call->description);
+    cublasLtMatrixLayout_t layouts[] = {call->x_layout, call->w_layout, call->y_layout};
+    for (size_t i = 0; i < 3; i++)
+        if (layouts[i])
+            cublasLtMatrixLayoutDestroy(layouts[i]);
     *call = (qg_lt_call){0};
 }
 
@@ -77,7 +79,8 @@ static bool point_at_scales(qg_lt_call *call, const void *x_scales, const void *
            (SET(call, A_SCALE_POINTER, w_scales) || SET(call, B_SCALE_POINTER, x_scales));
 }
 
-static bool describe(qg_lt_call *call)
+/* The search wants scale pointers and does not follow them, so any aligned GPU memory serves. */
+static bool describe(qg_lt_call *call, const void *no_scales_yet)
 {
     static const int32_t modes[] = {[QG_LT_UNSCALED] = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F,
                                     [QG_LT_BY_TENSOR] = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F,
@@ -90,14 +93,12 @@ static bool describe(qg_lt_call *call)
     const qg_lt_operand *x = &problem->x, *w = &problem->w;
     int32_t transposed = CUBLAS_OP_T;
     int8_t fast = (int8_t)problem->fast_accumulation;
-    /* The search wants aligned scale pointers, and does not follow them. */
-    static const _Alignas(256) char no_scales_yet = 0;
     return cublasLtMatmulDescCreate(&call->description,
                                     is_integer(problem) ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
                                     is_integer(problem) ? CUDA_R_32I : CUDA_R_32F) ||
            SET(call, TRANSA, transposed) || SET(call, FAST_ACCUM, fast) ||
            SET(call, A_SCALE_MODE, modes[w->scaling]) || SET(call, B_SCALE_MODE, modes[x->scaling]) ||
-           point_at_scales(call, &no_scales_yet, &no_scales_yet) ||
+           point_at_scales(call, no_scales_yet, no_scales_yet) ||
            cublasLtMatrixLayoutCreate(&call->w_layout, w->type, problem->k, w->rows, (int64_t)problem->k) ||
            cublasLtMatrixLayoutCreate(&call->x_layout, x->type, problem->k, x->rows, (int64_t)problem->k) ||
            cublasLtMatrixLayoutCreate(&call->y_layout, problem->y_type, w->rows, x->rows,
@@ -155,10 +156,11 @@ static bool has_known_bits(qg_context *context, const qg_lt_problem *problem,
 
 static void choose_algorithms(qg_context *context, const library *opened, qg_lt_call *call)
 {
-    int offered = describe(call) || search(opened, call) ? 0 : call->algorithm_count;
+    int offered = describe(call, opened->workspace) || search(opened, call) ? 0 : call->algorithm_count;
     call->algorithm_count = 0;
     for (int i = 0; i < offered; i++)
-        if (has_known_bits(context, &call->problem, &call->algorithms[i].algo))
+        if (call->algorithms[i].state == CUBLAS_STATUS_SUCCESS &&
+            has_known_bits(context, &call->problem, &call->algorithms[i].algo))
             call->algorithms[call->algorithm_count++] = call->algorithms[i];
 }
 
@@ -166,7 +168,7 @@ qg_status qg_lt_find(qg_context *context, const qg_lt_problem *problem, qg_lt_ca
 {
     library *opened;
     QG_TRY(open_library(context, &opened));
-    if (is_integer(problem) && !opened->workspace)
+    if (!opened->workspace)
         QG_TRY(qg_gpu_allocate(context, INTEGER_WORKSPACE, &opened->workspace));
     for (*call = opened->calls; *call < opened->calls + KEPT_CALLS; ++*call)
         if (memcmp(&(*call)->problem, problem, sizeof *problem) == 0)

@@ -144,6 +144,8 @@ qg_status qg_find_library_route(qg_context *context, const qg_gpu_job *job, qg_l
         qg_lt_problem problem = unpadded;
         problem.x.rows = qg_round_up(plan->m, padded & 1 ? ALIGNMENT : 1);
         problem.w.rows = qg_round_up(plan->n, padded & 2 ? ALIGNMENT : 1);
+        if (qg_plan_uses(plan, QG_SCALES_PER_BLOCK) && (problem.x.rows % 4 || problem.w.rows % 4))
+            continue; /* The manual forbids this in the 128-block modes. */
         route->writes_y = !padded && can_write_y(context, job);
         choose_output(job, route->writes_y, &problem);
         QG_TRY(qg_lt_find(context, &problem, &route->call));
