@@ -158,8 +158,8 @@ SELECT recipe || ' tflops', 'count', round(tflops) FROM speed WHERE distribution
 
 INSERT INTO claim SELECT 'no bit differs', sum(different) = 0 FROM probe;
 INSERT INTO claim SELECT 'every timed recipe ran on tensor cores', engine = 'tensor cores' FROM speed;
-INSERT INTO claim SELECT 'promotion costs almost no time', max(total_speedup + 0) < 1.03 * min(total_speedup + 0)
-FROM speed WHERE recipe IN ('fa3-e4m3', 'vllm-e4m3');
+INSERT INTO claim SELECT 'promotion gives back part of the gain', cured.total_speedup + 0 BETWEEN 1 AND plain.total_speedup + 0
+FROM speed AS cured JOIN speed AS plain USING (distribution) WHERE cured.recipe = 'vllm-e4m3' AND plain.recipe = 'fa3-e4m3';
 INSERT INTO claim SELECT 'the fastest', recipe = 'quantgap-e4m3' FROM speed ORDER BY total_speedup + 0 DESC LIMIT 1;
 INSERT INTO claim SELECT 'the most accurate in 8 bits', recipe = 'quantgap-int8'
 FROM speed WHERE distribution = 'outliers' AND recipe != 'fa3-bf16' ORDER BY relative_norm + 0 LIMIT 1;
