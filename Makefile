@@ -24,7 +24,8 @@ CFLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 endif
 
 # NAME.isa.c is compiled once for each instruction set (lib/core/isa.h); NAME.cuda.c and NAME.cu need CUDA.
-ISAS := portable $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
+# The compiler cannot be asked for its target, as `make deps demo` may be about to install it.
+ISAS ?= portable $(if $(filter x86_64,$(shell uname -m)),avx2 avx512)
 ISA_FLAGS_avx2 := -march=x86-64-v3
 ISA_FLAGS_avx512 := -march=x86-64-v4 -mavx512vnni -mprefer-vector-width=512
 
