@@ -10,9 +10,8 @@
 enum {
     STRIP = 64, /* right rows that fill every kernel's lanes */
     TILE = 256, /* packing costs about a tenth at this size, and the sums still fit the L2 cache */
-    MOST_TILE =
-        3 *
-        TILE, /* twice that for adders that outrun their packing, and half as much again to spare a sliver */
+    /* Adders that outrun their packing get twice TILE, and even_piece() may add half as much again. */
+    MOST_TILE = 3 * TILE,
     SLAB_FLOATS = 1 << 15, /* elements of both operands that are packed at a time, for the aligned adder */
     WORK_PER_THREAD = 1 << 20,
 };
@@ -123,7 +122,7 @@ static void run_part(worker *w, size_t begin, size_t end, float *sums)
 {
     size_t left_period = qg_block_period(w->left.feed, w->left.operand);
     size_t right_period = qg_block_period(w->right.feed, w->right.operand);
-    if (left_period == SIZE_MAX && right_period == SIZE_MAX) {
+    if (!qg_plan_uses(w->job->plan, QG_SCALES_PER_BLOCK)) {
         run_block(w, begin, end, sums);
         return;
     }
@@ -201,13 +200,11 @@ static void choose_tiles(tiling *job, size_t threads)
     job->left_rows = job->swapped ? plan->n : plan->m;
     job->right_rows = job->swapped ? plan->m : plan->n;
 
-    /* A short left side is cheap to pack again, and narrow tiles leave room for long runs of each right row.
-     */
     bool packs_small = plan->adder.kind == QG_ADDER_INTEGER || plan->adder.kind == QG_ADDER_GROUPED;
-    bool one_chain = plan->promote == SIZE_MAX && plan->x.scales != QG_SCALES_PER_BLOCK &&
-                     plan->w.scales != QG_SCALES_PER_BLOCK;
-    size_t rows = packs_small && one_chain ? 2 * TILE : TILE,
-           columns = job->left_rows <= STRIP / 4 ? STRIP : rows;
+    bool one_chain = plan->promote == SIZE_MAX && !qg_plan_uses(plan, QG_SCALES_PER_BLOCK);
+    size_t rows = packs_small && one_chain ? 2 * TILE : TILE;
+    /* A short left side is cheap to pack again, and narrow tiles leave room for long runs along K. */
+    size_t columns = job->left_rows <= STRIP / 4 ? STRIP : rows;
     for (;;) {
         job->tile_rows = even_piece(job->left_rows, rows, 4);
         job->tile_columns = even_piece(job->right_rows, columns, STRIP);

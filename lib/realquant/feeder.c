@@ -39,7 +39,7 @@ QG_INLINE void spread_scales(const qg_feeder *feeder, size_t row, size_t k, size
 {
     size_t block = feeder->operand->block_columns, first = k / block,
            blocks = (k + depth - 1) / block + 1 - first;
-    if (block == span || (blocks == 1 && depth <= span)) {
+    if (block == span) {
         qg_load_scales(feeder->operand, row, first, blocks, scales);
         return;
     }
@@ -118,7 +118,7 @@ void qg_feeder_find_scales(qg_feeder *feeder, qg_scale_use use, size_t k)
     size_t column = k / operand->block_columns;
     for (size_t i = 0; i < feeder->rows; i++) {
         float scale = 1;
-        if (feeder->feed->scales == use && column < operand->scale_columns)
+        if (feeder->feed->scales == use)
             qg_load_scales(operand, feeder->first_row + i, column, 1, &scale);
         feeder->row_scales[i] = use == QG_SCALES_LAST ? scale * operand->global_decode : scale;
     }

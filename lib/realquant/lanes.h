@@ -49,7 +49,7 @@ typedef int8_t quarter_i8s VECTOR(VECTOR_BYTES / 4);
 #define KEEP_IN_REGISTER(vector) ((void)0)
 #endif
 
-/* Subtracting +0 changes no value but -0 when rounding down, and compilers fold it into a broadcast. */
+/* Compilers fold the subtraction of +0 into a broadcast. At most it could change the sign of a zero. */
 QG_INLINE f32s splat_f32(float value)
 {
     return value - (f32s){0};
